@@ -1,0 +1,23 @@
+"""SFI-Net and HERBS for fine-grained image classification."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `fgvc --help` does not wait for torch.
+_PUBLIC = {
+    "Baseline": "methods.baseline.module",
+    "FGVCDataModule": "data.datamodule",
+    "HERBS": "methods.herbs.module",
+    "Predictor": "inference.predict",
+    "SFINet": "methods.sfinet.module",
+    "load_model": "training.checkpoint",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)

@@ -1,0 +1,83 @@
+"""A run folder: its files, and the record of its result."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.files import read_csv, write_text
+
+FORMAT = 1
+PREDICTION_COLUMNS = ("path", "label", "predicted", "confidence")
+
+# Resolved settings as plain data, in the shape of config.yaml.
+Config = dict[str, Any]
+
+
+def require_known_format(found: object, source: Path) -> None:
+    """Refuse a stored file that a later release wrote."""
+    require(
+        found == FORMAT,
+        f"{source} has format {found!r}, and this release reads format {FORMAT}; "
+        "upgrade fgvc-lightning",
+    )
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where one training run keeps its files.
+
+    `result.json` appears when training ends, and gains `test/` metrics only once
+    `predictions.csv` is written, so it alone says how far a run has come.
+    """
+
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def history(self) -> Path:
+        """One row an epoch: `epoch`, each `train/` loss term, each `val/` metric."""
+        return self.path / "history.csv"
+
+    @property
+    def predictions(self) -> Path:
+        """One row a test photo, with `PREDICTION_COLUMNS`."""
+        return self.path / "predictions.csv"
+
+    def read_result(self) -> dict[str, Any] | None:
+        """Return the record, or None if training has not ended."""
+        if not self.result.exists():
+            return None
+        try:
+            result = json.loads(self.result.read_bytes())
+            found = result["format"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self.result} is not a run's result: {error}") from error
+        require_known_format(found, self.result)
+        return result
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        write_text(self.result, json.dumps({"format": FORMAT, **result}, indent=2))
+
+    def is_tested(self) -> bool:
+        result = self.read_result()
+        return result is not None and "test/top1" in result["metrics"]
+
+    def read_history(self) -> list[dict[str, float]]:
+        rows = read_csv(self.history) if self.history.exists() else []
+        return [{key: float(text) for key, text in row.items() if text} for row in rows]
+
+    def read_predictions(self) -> list[dict[str, str]]:
+        return read_csv(self.predictions)

@@ -1,0 +1,1 @@
+"""The packaged sweep files, one for each published table."""
