@@ -1,0 +1,109 @@
+"""Drawn birds for the demo: one body, three small marks that decide the class."""
+
+import colorsys
+import shutil
+from pathlib import Path
+from random import Random
+
+from filelock import FileLock
+from PIL import Image, ImageDraw
+
+from fgvc_lightning.data.birds import read_cub
+from fgvc_lightning.data.samples import Box, Index
+from fgvc_lightning.errors import require
+
+VERSION = 1  # Raise it when the drawing changes.
+SIZE = 128
+MAX_CLASSES = 1000
+# The crown, wing and tail marks: x, y and radius, where the bird spans -1 to 1.
+MARKS = ((0.52, -0.5, 0.24), (-0.05, 0.12, 0.26), (-0.72, -0.12, 0.24))
+HIDDEN = 0.06  # The chance that a mark cannot be seen, which keeps scores below 100%.
+
+
+def generated_folder(cache: Path, classes: int, per_class: int) -> Path:
+    """Return a folder of drawn photos in CUB's layout, drawing it if it is new."""
+    require(
+        2 <= classes <= MAX_CLASSES and per_class >= 2,
+        f"--data.generated_classes must be from 2 to {MAX_CLASSES} and "
+        f"--data.generated_per_class at least 2, got {classes} and {per_class}",
+    )
+    folder = cache / f"generated-v{VERSION}" / f"{classes}x{per_class}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                partial = folder.with_suffix(".partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                _write(partial, classes, per_class)
+                partial.rename(folder)
+    return folder
+
+
+def read_generated(folder: Path) -> Index:
+    index = read_cub(folder)
+    index.kind = "generated"
+    return index
+
+
+def _write(folder: Path, classes: int, per_class: int) -> None:
+    hues = next(n for n in range(2, MAX_CLASSES) if n ** len(MARKS) >= classes)
+    names = [f"bird-{label + 1:02}" for label in range(classes)]
+    photos = []
+    for label, name in enumerate(names):
+        (folder / "images" / name).mkdir(parents=True)
+        # The label's digits pick the marks' colours; each mark has its own palette.
+        colours = [
+            (label // hues**place % hues + place / len(MARKS)) / hues
+            for place in range(len(MARKS))
+        ]
+        for number in range(per_class + per_class // 2):
+            image, box = _draw(colours, Random(f"{label} {number}"))
+            file = f"{name}/{number:03}.jpg"
+            image.save(folder / "images" / file, quality=92, subsampling=0)
+            corners = " ".join(f"{value:.1f}" for value in box)
+            photos.append((file, label + 1, int(number < per_class), corners))
+    lists = ("images", "image_class_labels", "train_test_split", "bounding_boxes")
+    columns = zip(*photos, strict=True)
+    for stem, values in [("classes", names), *zip(lists, columns, strict=True)]:
+        lines = (f"{key} {value}\n" for key, value in enumerate(values, 1))
+        (folder / f"{stem}.txt").write_text("".join(lines))
+
+
+def _draw(hues: list[float], random: Random) -> tuple[Image.Image, Box]:
+    uniform = random.uniform
+
+    def colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
+        return tuple(
+            int(255 * c) for c in colorsys.hsv_to_rgb(hue % 1, saturation, value)
+        )
+
+    image = Image.new(
+        "RGB", (SIZE, SIZE), colour(uniform(0, 1), 0.15, uniform(0.5, 0.8))
+    )
+    draw = ImageDraw.Draw(image)
+    for _ in range(24):
+        fill = colour(uniform(0, 1), uniform(0, 0.35), uniform(0.4, 0.85))
+        x, y = uniform(0, SIZE), uniform(0, SIZE)
+        draw.circle((x, y), uniform(3, 12), fill)
+        draw.line((x, y, x + uniform(-30, 30), y + uniform(-30, 30)), fill, 2)
+
+    # The bird stays in the middle half of the picture, which every crop keeps.
+    reach = uniform(0.21, 0.245) * SIZE
+    slack = SIZE / 4 - reach
+    centre_x = SIZE / 2 + uniform(-slack, slack)
+    centre_y = SIZE / 2 + uniform(-slack, slack) + uniform(-0.2, 0.2) * reach
+    facing = random.choice((-1, 1))
+
+    def at(x: float, y: float) -> tuple[float, float]:
+        return centre_x + facing * x * reach, centre_y + y * reach
+
+    body = colour(uniform(0.05, 0.15), uniform(0.1, 0.3), uniform(0.15, 0.35))
+    draw.polygon([at(-1, -0.45), at(-1, 0.1), at(-0.3, 0.5), at(-0.2, -0.1)], body)
+    draw.polygon([at(1, -0.25), at(0.7, -0.45), at(0.7, -0.1)], body)
+    for x, y, radius in ((0, 0.2, 0.55), (0.5, -0.33, 0.36)):
+        draw.circle(at(x, y), radius * reach, body)
+    for (x, y, radius), hue in zip(MARKS, hues, strict=True):
+        fill = colour(hue + random.gauss(0, 0.02), uniform(0.7, 1), uniform(0.8, 1))
+        if uniform(0, 1) >= HIDDEN:
+            draw.circle(at(x, y), radius * reach, fill)
+    return image, (centre_x - reach, centre_y - 0.75 * reach, 2 * reach, 1.5 * reach)

@@ -1,0 +1,60 @@
+"""Resize, crop and augment. Pixels are uint8, (3, H, W), channels last in memory."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+from torchvision.transforms.v2.functional import adjust_sharpness, gaussian_blur
+
+from fgvc_lightning.data.images import load_image
+from fgvc_lightning.errors import require
+
+
+def default_resize_size(image_size: int) -> int:
+    """The papers resize to 510 for 384 and to 600 for 448; others keep 510/384."""
+    return 600 if image_size == 448 else round(image_size * 510 / 384)
+
+
+def resized_pixels(path: str | Path, resize_size: int, crop_bottom: int = 0) -> Tensor:
+    """Decode a photo, cut `crop_bottom` rows off, and squash it to a square."""
+    image = load_image(path)
+    height = image.height - crop_bottom
+    require(height > 0, f"{path} is no taller than its {crop_bottom}-pixel banner")
+    pixels = torch.from_numpy(np.array(image))[None, :height].permute(0, 3, 1, 2)
+    return interpolate(pixels, resize_size, mode="bilinear", antialias=True)[0]
+
+
+def centre_crop(pixels: Tensor, size: int) -> Tensor:
+    start = round((pixels.shape[-1] - size) / 2)
+    return pixels[:, start : start + size, start : start + size]
+
+
+def evaluation_pixels(
+    path: str | Path, *, image_size: int, resize_size: int, crop_bottom: int = 0
+) -> Tensor:
+    """Return exactly the pixels that the evaluation loaders give for this photo."""
+    return centre_crop(resized_pixels(path, resize_size, crop_bottom), image_size)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """A random crop and flip, then blur and sharpening with these probabilities."""
+
+    blur: float = 0.0
+    sharpen: float = 0.0
+
+    def __call__(self, pixels: Tensor, size: int, random: Random) -> Tensor:
+        top, left = (random.randint(0, pixels.shape[-1] - size) for _ in range(2))
+        pixels = pixels[:, top : top + size, left : left + size]
+        flip, blur, sharpen = (random.random() for _ in range(3))
+        if flip < 0.5:
+            pixels = pixels.flip(-1)
+        if blur < self.blur:
+            pixels = gaussian_blur(pixels, [5, 5], [random.uniform(0.1, 5)])
+        if sharpen < self.sharpen:
+            pixels = adjust_sharpness(pixels, 1.5)
+        return pixels
