@@ -39,7 +39,8 @@ class PixelCache:
             require(
                 needed <= free,
                 f"the image cache needs {needed / 1e9:.1f} GB and {self.folder} has "
-                f"{free / 1e9:.1f} GB free; set --data.cache_dir, or --data.cache false",
+                f"{free / 1e9:.1f} GB free; set --data.cache_dir, or "
+                "--data.cache false",
             )
             for _ in in_threads(self._write, list(missing.items()), "caching"):
                 pass

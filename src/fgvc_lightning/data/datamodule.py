@@ -20,7 +20,7 @@ from fgvc_lightning.data.memory import (
     usable_cores,
 )
 from fgvc_lightning.data.samples import SPLITS, Batch, Sample, some
-from fgvc_lightning.data.splitting import complete_splits
+from fgvc_lightning.data.splitting import complete_splits, warn_of_thin_splits
 from fgvc_lightning.data.transforms import (
     Augmentation,
     default_resize_size,
@@ -103,16 +103,11 @@ class FGVCDataModule(LightningDataModule):
         folder = cache_folder(cache_dir)
         if root is None:
             require(dataset in (None, "generated"), "--data.dataset needs --data.root")
-            self.root = generated_folder(folder, generated_classes, generated_per_class)
-            index = read_generated(self.root)
+            drawn = generated_folder(folder, generated_classes, generated_per_class)
+            index = read_generated(drawn)
         else:
-            require(str(root), "--data.root is empty")
-            self.root = Path(root).expanduser().absolute()
-            require(
-                not folder.resolve().is_relative_to(self.root.resolve()),
-                f"the cache {folder} lies inside the dataset; set --data.cache_dir",
-            )
-            index = read_dataset(self.root, dataset)
+            index = read_dataset(root, dataset)
+        self.root = index.root
         self._memory = FileMemory(folder, self.root)
         complete_splits(
             index,
@@ -121,6 +116,7 @@ class FGVCDataModule(LightningDataModule):
             test_fraction=test_fraction,
             seed=split_seed,
         )
+        warn_of_thin_splits(index)
         self.kind, self.class_names = index.kind, index.class_names
         self.groups, self.warnings = index.groups, index.warnings
         self.crop_bottom = index.crop_bottom
@@ -170,11 +166,11 @@ class FGVCDataModule(LightningDataModule):
     def write_split(self, path: Path) -> None:
         """Record each photo's split, as a CSV file that is itself a dataset."""
         rows = (
-            (sample.file, self.class_names[sample.label], split)
+            (sample.file, self.class_names[sample.label], split, sample.group)
             for split in SPLITS
             for sample in self.samples(split)
         )
-        write_csv(path, ("path", "label", "split"), rows)
+        write_csv(path, ("path", "label", "split", "group"), rows)
 
     def check_processes(self, world_size: int) -> None:
         """Refuse a number of processes that cannot share the work evenly."""

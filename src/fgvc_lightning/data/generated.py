@@ -8,7 +8,7 @@ from random import Random
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from fgvc_lightning.data.birds import read_cub
+from fgvc_lightning.data.benchmarks import read_cub
 from fgvc_lightning.data.samples import Box, Index
 from fgvc_lightning.errors import require
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,8 @@ SUFFIXES = (
         ".hif",
     ),
 )
+# These pass for TIFF, of which Pillow would read only the small preview.
+RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".srw")
 SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
     | {"$recycle.bin", "system volume information", "lost+found"}
@@ -63,7 +66,8 @@ def load_image(path: str | Path, *, at_least: int | None = None) -> Image.Image:
             if at_least:
                 image.draft(None, (at_least, at_least))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
+                ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except Image.DecompressionBombError as error:
         raise UserError(
@@ -129,15 +133,13 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
 
 
 def is_image(entry: os.DirEntry[str]) -> bool:
-    """Go by the suffix, so that a broken photo is reported; failing that, by content."""
+    """Go by the suffix, so that broken photos are reported, or else by content."""
     if entry.name.lower().endswith(SUFFIXES):
         return True
-    if not entry.is_file():
+    if entry.name.lower().endswith(RAW_SUFFIXES) or not entry.is_file():
         return False
     try:
         Image.open(entry.path, formats=FORMATS).close()
-    except UnidentifiedImageError:
-        return False
-    except Exception:  # A photo, of which `load_image` will say what is wrong.
-        return True
+    except Exception as error:
+        return isinstance(error, Image.DecompressionBombError)
     return True

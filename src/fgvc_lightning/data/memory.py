@@ -55,6 +55,11 @@ class FileMemory:
     """What is known about one dataset's files, kept in the cache folder."""
 
     def __init__(self, cache: Path, root: Path) -> None:
+        require(
+            not cache.resolve().is_relative_to(root.resolve()),
+            f"the cache {cache} lies inside the dataset; set FGVC_CACHE_DIR or "
+            "--data.cache_dir",
+        )
         self.folder = cache / "known-v1" / text_digest(str(root))
 
     def digests(self, files: Sequence[str]) -> list[str]:
@@ -64,7 +69,7 @@ class FileMemory:
     def recall(
         self, doing: str, work: Callable[[str], str], files: Sequence[str]
     ) -> list[str]:
-        """Return `work(file)` for each file, calling it only for new or changed ones."""
+        """Return each `work(file)`, calling it only for new or changed files."""
         store = self.folder / f"{doing}.json"
         try:
             known = json.loads(store.read_bytes())

@@ -1,5 +1,6 @@
 """The values that the data layer passes around."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 Box = tuple[float, float, float, float]
 
@@ -40,6 +46,7 @@ class Index:
     """A dataset as its reader found it. Photos without a split are in "train"."""
 
     kind: str
+    root: Path
     class_names: list[str]
     splits: dict[str, list[Sample]] = field(
         default_factory=lambda: {split: [] for split in SPLITS}
@@ -52,6 +59,11 @@ class Index:
         """Record a warning about `names`, if there are any."""
         if names:
             self.warnings.append(f"{what} ({len(names)}): {some(names)}")
+
+
+def class_key(name: str) -> str:
+    """Undo what cannot be seen: accents stored apart (macOS), and no-break spaces."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -1,10 +1,11 @@
-"""Seeded, stratified splits that keep related photos on one side."""
+"""Seeded, stratified splits that keep copies and groups on one side."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
+from fgvc_lightning.data.copies import Pair, connected, equal_pairs, lookalike_pairs
 from fgvc_lightning.data.memory import FileMemory, text_digest
-from fgvc_lightning.data.samples import Index, Sample
+from fgvc_lightning.data.samples import SPLITS, Index, Sample
 from fgvc_lightning.errors import require
 
 RARE = 5
@@ -19,60 +20,106 @@ def complete_splits(
     seed: int,
 ) -> None:
     """Make the splits that `index` lacks out of its training photos."""
-    splits = index.splits
-    if test_fraction == 1 and not splits["test"]:
-        splits.update(train=[], val=[], test=splits["train"] + splits["val"])
-    for split, fraction in (("test", test_fraction), ("val", val_fraction)):
-        pool = splits["train"]
-        if fraction and pool and not splits[split]:
-            digests = memory.digests([sample.file for sample in pool])
-            units = connected([digests, [sample.group for sample in pool]])
-            held = hold_out(pool, units, fraction, f"{split} {seed}")
-            require(held, f"too few photos for --data.{split}_fraction {fraction}")
-            splits[split] = [s for i, s in enumerate(pool) if i in held]
-            splits["train"] = [s for i, s in enumerate(pool) if i not in held]
+    train, val, test = (index.splits[split] for split in SPLITS)
+    if test_fraction == 1 and not test:
+        index.splits.update(train=[], val=[], test=train + val)
+        return
+    fractions = {
+        "test": 0 if test else test_fraction,
+        "val": 0 if val else val_fraction,
+    }
+    if not train or not (val or any(fractions.values())):
+        return
+
+    samples = train + val
+    links = [] if index.kind == "generated" else _copy_pairs(samples, memory)
+    if val:
+        leaked = {i for unit in connected(links) if unit[0] < len(train) for i in unit}
+        numbered = list(enumerate(val, len(train)))
+        index.splits["val"] = [s for i, s in numbered if i not in leaked]
+        copies = [s.name for i, s in numbered if i in leaked]
+        index.warn("validation photos left out, as copies of training photos", copies)
+    links += equal_pairs(sample.group for sample in train)
+    units = [[i for i in unit if i < len(train)] for unit in connected(links)]
+    alone = set(range(len(train))).difference(*units)
+    units = [unit for unit in units if unit] + [[i] for i in alone]
+
+    for split, fraction in fractions.items():
+        if fraction:
+            held = hold_out(train, units, fraction, f"{split} {seed}")
+            require(
+                held,
+                f"--data.{split}_fraction {fraction} can hold out nothing: no class "
+                "has two photos that are neither copies nor in one group",
+            )
+            index.splits[split] = [train[i] for i in sorted(held)]
+            units = [unit for unit in units if unit[0] not in held]
+    index.splits["train"] = [train[i] for i in sorted(i for u in units for i in u)]
 
 
-def connected(keyings: Iterable[Sequence[Hashable]]) -> list[list[int]]:
-    """Gather the positions that share a non-empty key in any of `keyings`."""
-    parent: list[int] = []
-
-    def find(position: int) -> int:
-        while parent[position] != position:
-            parent[position] = position = parent[parent[position]]
-        return position
-
-    for keys in keyings:
-        parent = parent or list(range(len(keys)))
-        first: dict[Hashable, int] = {}
-        for position, key in enumerate(keys):
-            if key:
-                parent[find(position)] = find(first.setdefault(key, position))
-    units = defaultdict(list)
-    for position in range(len(parent)):
-        units[find(position)].append(position)
-    return list(units.values())
+def _copy_pairs(samples: Sequence[Sample], memory: FileMemory) -> list[Pair]:
+    files = [sample.file for sample in samples]
+    pairs = list(equal_pairs(memory.digests(files)))
+    sizes = Counter(sample.label for sample in samples)
+    for unit in connected(
+        (one, other)
+        for one, other in lookalike_pairs(files, memory)
+        if samples[one].label == samples[other].label
+    ):
+        # When most of a class looks alike, that is its backdrop and not copying.
+        if len(unit) <= max(2, sizes[samples[unit[0]].label] / 2):
+            pairs += [(unit[0], other) for other in unit[1:]]
+    return pairs
 
 
 def hold_out(
     samples: Sequence[Sample], units: list[list[int]], fraction: float, seed: str
 ) -> set[int]:
-    """Choose whole units that come near `fraction` of each class, and never all of it."""
-    total = Counter(sample.label for sample in samples)
+    """Choose whole units that come near `fraction` of each class, never all of it."""
+    total = Counter(samples[i].label for unit in units for i in unit)
     wanted = {label: max(1, round(fraction * n)) for label, n in total.items()}
-    taken: Counter[int] = Counter()
+    taken = dict.fromkeys(total, 0)
     held: set[int] = set()
 
     def luck(unit: list[int]) -> str:
+        # By name and not by position, so that new photos displace few old ones.
         return text_digest(f"{seed} {min(samples[i].name for i in unit)}")
 
-    for unit in sorted(units, key=luck):
-        counts = Counter(samples[i].label for i in unit)
-        gain = sum(
-            abs(wanted[c] - taken[c]) - abs(wanted[c] - taken[c] - n)
-            for c, n in counts.items()
-        )
-        if gain > 0 and all(taken[c] + n < total[c] for c, n in counts.items()):
-            taken.update(counts)
+    def take(unit: list[int], counts: Counter[int]) -> None:
+        if all(taken[label] + n < total[label] for label, n in counts.items()):
             held.update(unit)
+            for label, n in counts.items():
+                taken[label] += n
+
+    too_large = []
+    for unit in sorted(units, key=luck):
+        first = samples[unit[0]].label
+        if len(unit) == 1 and taken[first] >= wanted[first]:
+            continue
+        counts = Counter(samples[i].label for i in unit)
+        gaps = [(wanted[label] - taken[label], n) for label, n in counts.items()]
+        if sum(abs(gap) - abs(gap - n) for gap, n in gaps) > 0:
+            take(unit, counts)
+        else:
+            too_large.append((unit, counts))
+    # Overshooting is better than leaving a class with no held-out photo.
+    for unit, counts in sorted(too_large, key=lambda pair: len(pair[0])):
+        if not any(taken[label] for label in counts):
+            take(unit, counts)
     return held
+
+
+def warn_of_thin_splits(index: Index) -> None:
+    """Report rare classes, classes that a split lacks, and groups that span splits."""
+    counts = {s: Counter(sample.label for sample in index.splits[s]) for s in SPLITS}
+    classes = list(enumerate(index.class_names))
+    for split, count in counts.items():
+        lacking = [name for label, name in classes if count and not count[label]]
+        index.warn(f"classes with no {split} photo", lacking)
+    rare = [name for label, name in classes if 0 < counts["train"][label] < RARE]
+    index.warn(f"rare classes, with fewer than {RARE} training photos", rare)
+    groups = Counter(
+        group for split in SPLITS for group in {s.group for s in index.splits[split]}
+    )
+    spanning = sorted(group for group, n in groups.items() if group and n > 1)
+    index.warn("groups that the given split puts on two sides", spanning)

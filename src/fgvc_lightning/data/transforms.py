@@ -21,7 +21,9 @@ def default_resize_size(image_size: int) -> int:
 
 def resized_pixels(path: str | Path, resize_size: int, crop_bottom: int = 0) -> Tensor:
     """Decode a photo, cut `crop_bottom` rows off, and squash it to a square."""
-    image = load_image(path)
+    # A camera's JPEG decodes several times faster at a fraction of its size.
+    ample = None if crop_bottom else max(1024, 2 * resize_size)
+    image = load_image(path, at_least=ample)
     height = image.height - crop_bottom
     require(height > 0, f"{path} is no taller than its {crop_bottom}-pixel banner")
     pixels = torch.from_numpy(np.array(image))[None, :height].permute(0, 3, 1, 2)

@@ -1,0 +1,73 @@
+"""`fgvc data check` and `fgvc data download`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from fgvc_lightning.errors import require
+
+
+def data(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="fgvc data")
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    about = "count the photos, find unreadable ones and copies, draw a contact sheet"
+    check = actions.add_parser(
+        "check",
+        help=about,
+        description=about,
+        epilog="Exits with 1 if a photo is unreadable or is in two splits.",
+    )
+    check.add_argument("root", metavar="DIR", help="a dataset's folder, or a CSV file")
+    check.add_argument("--dataset", help="its kind, where the layout does not say")
+    check.add_argument(
+        "--out",
+        type=Path,
+        help="folder for the sheet and problems.csv (default: in the cache folder)",
+    )
+    check.set_defaults(run=_check)
+
+    about = "fetch, verify and unpack a benchmark; run it again to resume"
+    download = actions.add_parser("download", help=about, description=about)
+    download.add_argument(
+        "name", type=str.lower, choices=("cub", "nabirds", "dogs", "cars", "aircraft")
+    )
+    download.add_argument("folder", metavar="DIR", type=Path, help="where it goes")
+    download.add_argument(
+        "--mirror", metavar="URL", help="a folder that serves the same archives"
+    )
+    download.set_defaults(run=_download)
+
+    options = parser.parse_args(argv)
+    return options.run(options)
+
+
+def _check(options: argparse.Namespace) -> int:
+    from fgvc_lightning.data.check import check
+    from fgvc_lightning.data.layouts import read_dataset
+    from fgvc_lightning.data.memory import FileMemory, cache_folder
+
+    index = read_dataset(options.root, options.dataset)
+    memory = FileMemory(cache_folder(), index.root)
+    out = options.out or memory.folder
+    require(
+        not out.resolve().is_relative_to(index.root.resolve()),
+        f"--out {out} lies inside the dataset, where it would become a class",
+    )
+    findings = check(index, memory)
+    print(findings.describe().encode(errors="replace").decode())
+    findings.write(out)
+    print(f"\nContact sheet: {out / 'contact-sheet.html'}")
+    print(f"All problems:  {out / 'problems.csv'}")
+    return 0 if findings.is_sound else 1
+
+
+def _download(options: argparse.Namespace) -> int:
+    from fgvc_lightning.data.download import download
+    from fgvc_lightning.data.layouts import read_dataset
+
+    folder = download(options.name, options.folder.expanduser(), options.mirror)
+    index = read_dataset(folder, options.name)
+    train, test = len(index.splits["train"]), len(index.splits["test"])
+    print(f"{train:,} training and {test:,} test photos. Use --data.root {folder}")
+    return 0

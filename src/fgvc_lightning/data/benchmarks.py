@@ -1,0 +1,172 @@
+"""One reader for each benchmark's official annotation files."""
+
+from pathlib import Path
+from typing import Any
+
+from fgvc_lightning.data.groups import cub_groups
+from fgvc_lightning.data.lists import Pairs, read_lines
+from fgvc_lightning.data.samples import Box, Index, Sample, class_key, some
+from fgvc_lightning.errors import UserError, require
+
+AIRCRAFT_BANNER = 20
+_CORNERS = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2")
+
+
+def read_cub(root: Path) -> Index:
+    index, classes, used = _read_bird_lists("cub", root)
+    index.groups = cub_groups(index.class_names)
+    index.warn("classes without photos", [classes[c] for c in classes if c not in used])
+    return index
+
+
+def read_nabirds(root: Path) -> Index:
+    """A class's generic class is the node above its species: a family or an order."""
+    index, classes, used = _read_bird_lists("nabirds", root)
+    parents = Pairs(root / "hierarchy.txt")
+    for key, label in used.items():
+        species = parents[key]
+        index.groups[index.class_names[label]] = classes[parents.get(species, species)]
+    return index
+
+
+def _read_bird_lists(kind: str, root: Path) -> tuple[Index, Pairs, dict[str, int]]:
+    """Also return `classes.txt`, and the label of each of its ids that has photos."""
+    classes, files, class_of, is_train = (
+        Pairs(root / f"{stem}.txt")
+        for stem in ("classes", "images", "image_class_labels", "train_test_split")
+    )
+    boxes = _optional_pairs(root / "bounding_boxes.txt")
+    names = {class_of[key]: classes[class_of[key]] for key in files}
+    used = {key: n for n, key in enumerate(key for key in classes if key in names)}
+    index = Index(kind, root, [class_key(names[key]) for key in used])
+    splits = {"1": index.splits["train"], "0": index.splits["test"]}
+    for key, file in files.items():
+        split = splits.get(is_train[key])
+        if split is None:
+            raise UserError(f"{is_train.path}: expected 0 or 1 for {key}")
+        name = "images/" + file.replace("\\", "/")
+        box = boxes.four_numbers(key) if boxes else None
+        split.append(Sample(f"{root}/{name}", name, used[class_of[key]], box))
+    unlisted = [key for key in class_of if key not in files]
+    index.warn("ids with a label but no line in images.txt", unlisted)
+    return index, classes, used
+
+
+def read_dogs(root: Path) -> Index:
+    """The classes are named after their folders, in the order of the lists' labels."""
+    images = _first(root, "images/Images", "Images", "images")
+    listed = {}
+    for split in ("train", "test"):
+        file = root / _first(root, f"{split}_list.mat", f"lists/{split}_list.mat")
+        listed[split] = _columns(file, None, "file_list", "labels")
+    breeds = sorted(
+        {
+            (number, file.split("/")[0])
+            for rows in listed.values()
+            for file, number in rows
+        }
+    )
+    index = Index("dogs", root, [name for _, name in breeds])
+    labels = {number: label for label, (number, _) in enumerate(breeds)}
+    require(len(labels) == len(breeds), f"{root}: the lists give two breeds one label")
+    for split, rows in listed.items():
+        index.splits[split] = [
+            Sample(f"{root}/{images}/{file}", f"{images}/{file}", labels[number])
+            for file, number in rows
+        ]
+    return index
+
+
+def read_cars(root: Path) -> Index:
+    """Read the devkit with `cars_train` and `cars_test`, or else `cars_annos.mat`."""
+    rows: list[tuple[Any, ...]] = []  # Split, name, class from 1, four corners.
+    if (root / "cars_train").exists():
+        kits = ("devkit", "car_devkit/devkit", "car_devkit", ".")
+        meta = root / _first(root, *(f"{kit}/cars_meta.mat" for kit in kits))
+        for split, stem in (("train", "annos"), ("test", "annos_withlabels")):
+            file = _first(root, *(f"{kit}/cars_{split}_{stem}.mat" for kit in kits))
+            folder = _first(root, f"cars_{split}/cars_{split}", f"cars_{split}")
+            notes = _columns(root / file, "annotations", "fname", "class", *_CORNERS)
+            rows += [(split, f"{folder}/{name}", *rest) for name, *rest in notes]
+    else:
+        meta = root / _first(root, "cars_annos.mat")
+        folder = _first(root, "car_ims/car_ims", "car_ims")
+        fields = ("test", "relative_im_path", "class", *_CORNERS)
+        rows = [
+            ("test" if test else "train", f"{folder}/{name.split('/')[-1]}", *rest)
+            for test, name, *rest in _columns(meta, "annotations", *fields)
+        ]
+    index = Index(
+        "cars", root, [name for (name,) in _columns(meta, None, "class_names")]
+    )
+    for split, name, number, *corners in rows:
+        if not 1 <= number <= len(index.class_names):
+            raise UserError(f"{name} has class {number}, which {meta} does not list")
+        box = _from_corners(*map(float, corners))
+        index.splits[split].append(Sample(f"{root}/{name}", name, int(number) - 1, box))
+    _require_listed_photos(root, {row[1] for row in rows})
+    return index
+
+
+def _require_listed_photos(root: Path, listed: set[str]) -> None:
+    """Cars' mirrors mix releases, whose photos are numbered differently."""
+    folders = {name.rpartition("/")[0] for name in listed}
+    found = {
+        f"{d}/{file.name}" for d in folders for file in (root / d).glob("[!.]*.jpg")
+    }
+    require(
+        found == listed,
+        f"the photos in {root} do not match its annotations: {len(listed - found)} "
+        f"are missing and {len(found - listed)} are not listed "
+        f"({some(sorted(found ^ listed), 3)})",
+    )
+
+
+def read_aircraft(root: Path) -> Index:
+    """Train on `trainval`, as the papers do, and cut off the copyright banner."""
+    variants = [line.strip() for line in read_lines(root / "variants.txt")]
+    names = [class_key(variant) for variant in variants if variant]
+    index = Index("aircraft", root, names, crop_bottom=AIRCRAFT_BANNER)
+    labels = {name: label for label, name in enumerate(names)}
+    boxes = _optional_pairs(root / "images_box.txt")
+    for split, stem in (("train", "trainval"), ("test", "test")):
+        listed = Pairs(root / f"images_variant_{stem}.txt")
+        for key, variant in listed.items():
+            label = labels.get(class_key(variant))
+            if label is None:
+                raise UserError(f"{listed.path}: {variant!r} is not in variants.txt")
+            name = f"images/{key}.jpg"
+            box = _from_corners(*boxes.four_numbers(key)) if boxes else None
+            index.splits[split].append(Sample(f"{root}/{name}", name, label, box))
+    return index
+
+
+def _from_corners(left: float, top: float, right: float, bottom: float) -> Box:
+    """Convert corners that count from 1 and lie inside the box."""
+    return left - 1, top - 1, right - left + 1, bottom - top + 1
+
+
+def _optional_pairs(path: Path) -> Pairs | None:
+    return Pairs(path) if path.exists() else None
+
+
+def _first(root: Path, *choices: str) -> str:
+    """Return the first of the places where mirrors put something that has it."""
+    for choice in choices:
+        if (root / choice).exists():
+            return choice
+    raise UserError(f"{root} lacks {Path(choices[0]).name}")
+
+
+def _columns(path: Path, struct: str | None, *fields: str) -> list[tuple[Any, ...]]:
+    """Read a MATLAB file's variables, or the fields of one of them, as rows."""
+    from scipy.io import loadmat  # Slow to import, and only two readers need it.
+
+    try:
+        content = loadmat(path, variable_names=[struct] if struct else fields)
+        table = content[struct] if struct else content
+        columns = [[cell.item() for cell in table[field].flat] for field in fields]
+        return list(zip(*columns, strict=True))
+    except Exception as error:  # SciPy raises many types on damaged files.
+        wanted = ", ".join(fields)
+        raise UserError(f"cannot read {wanted} from {path}: {error}") from error

@@ -1,0 +1,158 @@
+"""Looks at every photo of a dataset, and reports what would spoil a result."""
+
+import base64
+import io
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader
+from tabulate import tabulate
+
+from fgvc_lightning.data.copies import connected, equal_pairs, lookalike_pairs
+from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.memory import FileMemory, in_threads
+from fgvc_lightning.data.samples import SPLITS, Index, Sample
+from fgvc_lightning.data.splitting import warn_of_thin_splits
+from fgvc_lightning.errors import UserError
+from fgvc_lightning.files import write_csv, write_text
+
+PRINTED = 10  # Problems of one kind; problems.csv has them all.
+SHEET_CLASSES, SHEET_PHOTOS, SHEET_PROBLEMS = 1000, 6, 200
+THUMBNAIL = 112
+
+UNREADABLE = "unreadable"
+LEAKED = "duplicates across splits"
+
+
+class Problem(NamedTuple):
+    kind: str
+    photos: list[tuple[str, Sample]]  # Each with its split.
+    detail: str = ""
+
+
+@dataclass
+class Findings:
+    index: Index
+    problems: list[Problem]
+
+    @property
+    def is_sound(self) -> bool:
+        return not any(p.kind in (UNREADABLE, LEAKED) for p in self.problems)
+
+    def describe(self) -> str:
+        """The counts for each class and split, then the warnings and problems."""
+        index = self.index
+        used = [split for split in SPLITS if index.splits[split]]
+        counts = [Counter(s.label for s in index.splits[split]) for split in used]
+        rows = [
+            [name, *(count[label] for count in counts)]
+            for label, name in enumerate(index.class_names)
+        ]
+        rows.append([f"all {len(rows)} classes", *(count.total() for count in counts)])
+        table = tabulate(rows, ["class", *used], disable_numparse=[0])
+        lines = [f"{index.root} ({index.kind})", "", table, ""]
+        if "test" not in used:
+            lines.append("There is no test split; `fgvc fit` will make one.")
+        lines += [f"warning: {warning}" for warning in index.warnings]
+        for kind, count in Counter(problem.kind for problem in self.problems).items():
+            lines.append(f"{kind}: {count}")
+            for problem in [p for p in self.problems if p.kind == kind][:PRINTED]:
+                names = [f"{s.name} ({split})" for split, s in problem.photos[:4]]
+                lines.append(f"  {problem.detail or ', '.join(names)}")
+        if not self.problems:
+            lines.append("Every photo is readable, and none is a copy of another.")
+        return "\n".join(lines)
+
+    def write(self, folder: Path) -> None:
+        """Write `problems.csv` and `contact-sheet.html`."""
+        names = self.index.class_names
+        rows = (
+            (
+                number,
+                problem.kind,
+                sample.name,
+                names[sample.label],
+                split,
+                problem.detail,
+            )
+            for number, problem in enumerate(self.problems, 1)
+            for split, sample in problem.photos
+        )
+        header = ("problem", "kind", "path", "label", "split", "detail")
+        write_csv(folder / "problems.csv", header, rows)
+
+        by_class: list[list[tuple[str, Sample]]] = [[] for _ in names]
+        for split, sample in _photos(self.index):
+            by_class[sample.label].append((split, sample))
+        strips = [
+            (problem.kind, problem.photos[:SHEET_PHOTOS])
+            for problem in [p for p in self.problems if p.kind != UNREADABLE]
+        ][:SHEET_PROBLEMS] + [
+            (name, photos[:: max(1, len(photos) // SHEET_PHOTOS)][:SHEET_PHOTOS])
+            for name, photos in zip(names[:SHEET_CLASSES], by_class, strict=False)
+        ]
+        files = list({sample.file for _, photos in strips for _, sample in photos})
+        thumbnails = dict(
+            zip(files, in_threads(_thumbnail, files, "drawing"), strict=True)
+        )
+        pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+        page = pages.get_template("contact_sheet.html.j2").render(
+            title=self.index.root.name, strips=strips, thumbnails=thumbnails
+        )
+        # A file name need not be valid text.
+        write_text(
+            folder / "contact-sheet.html", page.encode(errors="replace").decode()
+        )
+
+
+def check(index: Index, memory: FileMemory) -> Findings:
+    """Decode and compare all the photos, the test photos too."""
+    warn_of_thin_splits(index)
+    photos = _photos(index)
+    faults = list(in_threads(_fault, [s.file for _, s in photos], "decoding"))
+    judged = list(zip(photos, faults, strict=True))
+    problems = [Problem(UNREADABLE, [photo], fault) for photo, fault in judged if fault]
+    photos = [photo for photo, fault in judged if not fault]
+
+    files = [sample.file for _, sample in photos]
+    digests = memory.digests(files)
+    same = list(equal_pairs(digests))
+    alike = connected(chain(same, lookalike_pairs(files, memory)))
+    near = [unit for unit in alike if len({digests[i] for i in unit}) > 1]
+    for what, units in (("duplicates", connected(same)), ("near-duplicates", near)):
+        for unit in units:
+            copies = [photos[i] for i in unit]
+            where = "within a class"
+            if len({split for split, _ in copies}) > 1:
+                where = "across splits"
+            elif len({sample.label for _, sample in copies}) > 1:
+                where = "with different labels"
+            problems.append(Problem(f"{what} {where}", copies))
+    problems.sort(key=lambda p: (p.kind != UNREADABLE, "across" not in p.kind, p.kind))
+    return Findings(index, problems)
+
+
+def _photos(index: Index) -> list[tuple[str, Sample]]:
+    return [(split, sample) for split in SPLITS for sample in index.splits[split]]
+
+
+def _fault(file: str) -> str:
+    try:
+        load_image(file, at_least=THUMBNAIL)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
+def _thumbnail(file: str) -> str:
+    try:
+        image = load_image(file, at_least=THUMBNAIL)
+    except UserError:
+        return ""
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    content = io.BytesIO()
+    image.save(content, "JPEG")
+    return base64.b64encode(content.getvalue()).decode()
