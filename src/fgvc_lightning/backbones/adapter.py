@@ -1,0 +1,169 @@
+"""Images in, one grid of tokens a stage out. B: batch, S: tokens, C: channels."""
+
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from timm.data import resolve_model_data_config
+from timm.models.swin_transformer import WindowAttention
+from torch import Tensor, nn
+
+from fgvc_lightning.backbones.loading import TimmModel, create_model, first_line
+from fgvc_lightning.backbones.taps import choose_tap
+from fgvc_lightning.errors import UserError, require
+
+# Finer taps are pooled to this stride, which bounds layers that mix tokens.
+FINEST_STRIDE = 8
+
+
+class StageShape(NamedTuple):
+    height: int
+    width: int
+    channels: int
+
+    @property
+    def tokens(self) -> int:
+        return self.height * self.width
+
+
+class _Layout(NamedTuple):
+    shapes: list[StageShape]
+    unused_parameters: set[str]
+
+
+# Finding a layout takes a real forward pass, and a sweep builds a model a cell.
+_LAYOUTS: dict[tuple[str, int], _Layout] = {}
+
+
+class Backbone(nn.Module):
+    """A timm model as a list of `(B, S, C)` stages, finest first, in raster order.
+
+    Args:
+        name: A timm model, such as `resnet50.a1_in1k`.
+        image_size: Side of the square input.
+        pretrained: Download the weights that timm lists for `name`.
+        weights: A local weights file to load instead.
+        frozen: Train nothing, and keep batch statistics and dropout still.
+        final_norm: Pass the last stage through the model's closing LayerNorm.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        image_size: int,
+        *,
+        pretrained: bool = True,
+        weights: str | None = None,
+        frozen: bool = False,
+        final_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.image_size, self.frozen = image_size, frozen
+        self.model: TimmModel = create_model(
+            name, image_size, pretrained=pretrained, weights=weights
+        )
+        require(
+            hasattr(self.model, "forward_intermediates")
+            and len(getattr(self.model, "feature_info", [])) > 1,
+            f"backbone {name} cannot be used: timm does not expose several stages of it",
+        )
+        self.tap = choose_tap(self.model)
+        self.final_norm: nn.Module = nn.Identity()
+        statistics = resolve_model_data_config(self.model)
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(statistics[key]).view(-1, 1, 1))
+
+        if (name, image_size) not in _LAYOUTS:
+            _LAYOUTS[name, image_size] = self._probe(name)
+        self.shapes, unused = _LAYOUTS[name, image_size]
+        if final_norm:
+            self._adopt_final_norm(unused)
+        self._remove(unused)
+        self.requires_grad_(not frozen)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """Map `(B, 3, H, W)` images, uint8 or floats from 0 to 1, to the stages."""
+        side = self.image_size
+        if images.shape[1:] != (3, side, side):
+            raise UserError(
+                f"this model takes (B, 3, {side}, {side}) images, "
+                f"got {tuple(images.shape)}"
+            )
+        *early, last = (grid.flatten(2).transpose(1, 2) for grid in self._grids(images))
+        return [*early, self.final_norm(last)]
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def use_fused_attention(self, enabled: bool) -> None:
+        """Switch Swin's window attention, which timm leaves unfused."""
+        for module in self.modules():
+            if isinstance(module, WindowAttention):
+                module.fused_attn = enabled  # type: ignore[misc]
+
+    def _grids(self, images: Tensor) -> list[Tensor]:
+        peak = 255 if images.dtype == torch.uint8 else 1
+        normalised = (images - peak * self.mean) / (peak * self.std)
+        grids = []
+        for grid in self.tap(self.model, normalised):
+            factor = round(FINEST_STRIDE * grid.shape[-1] / self.image_size)
+            too_fine = factor > 1
+            grids.append(
+                F.avg_pool2d(grid, factor, ceil_mode=True) if too_fine else grid
+            )
+        return grids
+
+    def _probe(self, name: str) -> _Layout:
+        self.model.eval()
+        try:
+            with torch.enable_grad(), torch.random.fork_rng(devices=[]):
+                grids = self._grids(torch.zeros(1, 3, self.image_size, self.image_size))
+            shapes = [StageShape(h, w, c) for _, c, h, w in (g.shape for g in grids)]
+        except (
+            Exception
+        ) as error:  # timm checks sizes with bare asserts, or not at all.
+            raise UserError(
+                f"backbone {name} does not work at image size {self.image_size}: "
+                f"{first_line(error)}"
+            ) from error
+        used = _leaves(grids)
+        named = self.model.named_parameters()
+        return _Layout(shapes, {key for key, value in named if value not in used})
+
+    def _adopt_final_norm(self, unused: set[str]) -> None:
+        for path in ("norm", "head.norm", "fc_norm"):
+            if {f"{path}.weight", f"{path}.bias"} <= unused:
+                norm = self.model.get_submodule(path)
+                channels = (self.shapes[-1].channels,)
+                if isinstance(norm, nn.LayerNorm) and norm.weight.shape == channels:
+                    self.final_norm = nn.LayerNorm(channels, eps=norm.eps)
+                    self.final_norm.weight, self.final_norm.bias = (
+                        norm.weight,
+                        norm.bias,
+                    )
+                    return
+
+    def _remove(self, parameters: set[str]) -> None:
+        """Keep parameters that no tap depends on out of training; DDP refuses them."""
+        for path in sorted(parameters):
+            owner, _, key = path.rpartition(".")
+            module = self.model.get_submodule(owner)
+            value = getattr(module, key).detach()
+            delattr(module, key)
+            module.register_buffer(key, value, persistent=False)
+
+
+def _leaves(outputs: list[Tensor]) -> set[Tensor]:
+    """The parameters that `outputs` were computed from."""
+    pending, seen = [output.grad_fn for output in outputs], set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending.extend(source for source, _ in node.next_functions)
+    return {node.variable for node in seen if hasattr(node, "variable")}

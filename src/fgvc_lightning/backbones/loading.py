@@ -1,0 +1,104 @@
+"""Creates a timm model and gives it its weights."""
+
+import difflib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.models import ResNet, load_state_dict, register_model, split_model_name_tag
+from timm.models.resnet import BasicBlock
+from torch import Tensor
+
+from fgvc_lightning.errors import UserError, require
+
+# timm models share no base class beyond nn.Module, whose attributes mypy cannot see.
+TimmModel = Any
+TINY = "tiny_resnet"
+
+
+@register_model
+def tiny_resnet(**_: Any) -> ResNet:
+    """The demo's backbone. It has no pretrained weights, so it needs no network."""
+    widths = (16, 32, 48, 64)
+    return ResNet(
+        BasicBlock, (1, 1, 1, 1), channels=widths, stem_type="deep", stem_width=8
+    )
+
+
+def create_model(
+    name: str, image_size: int, *, pretrained: bool, weights: str | None
+) -> TimmModel:
+    """Build `name` without its classifier, for square images of `image_size`."""
+    architecture = split_model_name_tag(name)[0]
+    if not timm.is_model(architecture):
+        close = difflib.get_close_matches(architecture, timm.list_models(), n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise UserError(f"model.backbone: timm has no model named {name!r}{hint}")
+    download = pretrained and weights is None
+    try:
+        options = _size_options(name, image_size)
+        model = timm.create_model(name, pretrained=download, num_classes=0, **options)
+    except Exception as error:  # timm and the hub client raise many kinds.
+        advice = " Without a network, give model.weights a local file." * download
+        raise UserError(
+            f"cannot build backbone {name} at size {image_size}: "
+            f"{first_line(error)}{advice}"
+        ) from error
+    if weights is not None:
+        _load_file(model, name, Path(weights))
+    return model
+
+
+def describe_weights(name: str, *, pretrained: bool, weights: str | None) -> str:
+    """Say where a backbone's first weights came from."""
+    if weights is not None:
+        return f"file {Path(weights).name}"
+    if not pretrained or name == TINY:
+        return "random"
+    return f"pretrained ({timm.get_pretrained_cfg(name).tag})"  # type: ignore[union-attr]
+
+
+def with_current_names(
+    model: TimmModel, state: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Rename and resize tensors that an older timm or the model's makers saved."""
+    family = sys.modules[type(model).__module__]
+    convert = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
+    return convert(dict(state), model)
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
+def _size_options(name: str, image_size: int) -> dict[str, Any]:
+    native = timm.get_pretrained_cfg(name)
+    if native is None or not native.fixed_input_size:
+        return {}
+    if native.input_size[1:] == (image_size, image_size):
+        return {}
+    if name.startswith("swin"):
+        # `img_size` would shrink the windows, and with them the pretrained biases.
+        return {"strict_img_size": False}
+    return {"img_size": image_size}
+
+
+def _load_file(model: TimmModel, name: str, path: Path) -> None:
+    # timm's own loader passes over keys that do not match once the classifier is
+    # gone, so a wrong file would silently leave the weights random.
+    require(path.is_file(), f"model.weights: there is no file {path}")
+    wrong = f"model.weights: {path} does not hold weights for {name}"
+    try:
+        state = with_current_names(model, load_state_dict(str(path)))
+        missing, unexpected = model.load_state_dict(state, strict=False)
+    except Exception as error:  # Each family's converter fails in its own way.
+        raise UserError(f"{wrong} ({first_line(error)})") from error
+    stray = [key for key in unexpected if not key.startswith(("head", "fc", "classif"))]
+    require(
+        not missing, f"{wrong}: it lacks {len(missing)} tensors, such as {missing[:1]}"
+    )
+    require(
+        not stray, f"{wrong}: it has {len(stray)} other tensors, such as {stray[:1]}"
+    )

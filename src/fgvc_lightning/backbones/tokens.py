@@ -1,0 +1,24 @@
+"""Picking tokens from a stage. B: batch, S: tokens, C: channels."""
+
+import torch
+from torch import Tensor
+
+
+def take_tokens(tokens: Tensor, positions: Tensor) -> Tensor:
+    """Pick `(B, K)` positions from `(B, S, C)` tokens."""
+    # Whole rows by one index are far cheaper than `gather`, above all backwards.
+    batch, count, channels = tokens.shape
+    rows = positions + count * torch.arange(batch, device=tokens.device)[:, None]
+    picked = tokens.flatten(0, 1).index_select(0, rows.flatten())
+    return picked.view(batch, positions.shape[1], channels)
+
+
+def position_mask(positions: Tensor, count: int) -> Tensor:
+    """A `(B, count)` mask that is true at `(B, K)` positions."""
+    empty = positions.new_zeros((positions.shape[0], count), dtype=torch.bool)
+    return empty.scatter(1, positions, True)
+
+
+def class_map(class_maps: Tensor, classes: Tensor) -> Tensor:
+    """From `(B, S, N)` maps, the `(B, S)` map of each photo's class in `(B,)`."""
+    return class_maps.take_along_dim(classes[:, None, None], -1).squeeze(-1)

@@ -1,0 +1,1 @@
+"""From command-line settings to a finished run folder."""

@@ -1,0 +1,196 @@
+"""Scores a checkpoint on a split, and records the outcome."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import Trainer
+
+from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.groups import read_groups
+from fgvc_lightning.errors import require
+from fgvc_lightning.experiment import record
+from fgvc_lightning.experiment.arguments import split_arguments
+from fgvc_lightning.experiment.build import build_trainer
+from fgvc_lightning.experiment.folder import holding, require_same_run
+from fgvc_lightning.experiment.lightning_cli import cli_for
+from fgvc_lightning.experiment.recipes import flatten
+from fgvc_lightning.files import write_csv
+from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder
+from fgvc_lightning.training.callbacks import DieOnSigterm
+from fgvc_lightning.training.checkpoint import load_model
+from fgvc_lightning.training.classifier import Classifier
+from fgvc_lightning.training.groups import GroupScore, score_groups
+from fgvc_lightning.training.tracking import tracked
+
+Split = Literal["val", "test"]
+
+
+def evaluate(
+    split: Split,
+    checkpoint: Path,
+    arguments: Sequence[str] = (),
+    *,
+    out: Path | None = None,
+    groups: Path | None = None,
+) -> dict[str, float] | None:
+    """Score a checkpoint. Returns the metrics on the first process, else None.
+
+    A test is recorded in `out`, or else beside the checkpoint. Validation, which
+    `fit` has already recorded, is only returned unless there is an `out`.
+    """
+    model = load_model(checkpoint)
+    config = _settings(model, arguments)
+    trainer = build_trainer(config, [DieOnSigterm()], enable_checkpointing=False)
+    data = _unseen_data(model, config["data"], split)
+    data.check_processes(trainer.world_size)
+    if groups is not None:
+        data.groups = read_groups(groups, data.class_names)
+    if split == "val" and out is None:
+        metrics = score(split, trainer, model, data, None)
+    else:
+        run = RunFolder(out or checkpoint.parent)
+        _require_room(run, checkpoint, model, data, split)
+        with holding(run, writer=trainer.is_global_zero), tracked(trainer, config, run):
+            metrics = score(split, trainer, model, data, run)
+    return metrics if trainer.is_global_zero else None
+
+
+def score(
+    split: Split,
+    trainer: Trainer,
+    model: Classifier,
+    data: FGVCDataModule,
+    run: RunFolder | None,
+) -> dict[str, float]:
+    """Run one pass, and add it to `run`."""
+    loop = trainer.test if split == "test" else trainer.validate
+    loop(model, datamodule=data, verbose=False)
+    scores, names, samples = model.scores, model.class_names, data.samples(split)
+    metrics = {f"{split}/{name}": value for name, value in scores.metrics.items()}
+    if run is None or not trainer.is_global_zero:
+        return metrics
+
+    result = run.read_result() or record.describe(model)
+    result["metrics"] |= metrics
+    if split == "test":
+        paths = [samples[index].name for index in scores.indices.tolist()]
+        labels = [names[label] for label in scores.labels.tolist()]
+        predicted = [names[label] for label in scores.predicted.tolist()]
+        confidence = [round(value, 6) for value in scores.confidence.tolist()]
+        rows = zip(paths, labels, predicted, confidence, strict=True)
+        write_csv(run.predictions, PREDICTION_COLUMNS, rows)
+        if by_group := score_groups(labels, predicted, data.groups):
+            write_csv(run.path / "groups.csv", GroupScore._fields, by_group)
+        result["data"] = {
+            **result["data"],
+            **_tested_on(data),
+            "test_root": str(data.root),
+        }
+        result["data"]["counts"] = {
+            **result["data"].get("counts", {}),
+            "test": len(paths),
+        }
+    run.write_result(result)
+    return metrics
+
+
+def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
+    """The run's data settings under the user's. Nothing else is taken from the file,
+    so a checkpoint can neither name code to run nor switch uploads on."""
+    given, overrides = split_arguments(arguments)
+    require(
+        not any(word.startswith("--model.") for word in overrides),
+        "the model's settings come from the checkpoint; leave out --model.*",
+    )
+    trained = model.record.get("config")
+    sizes = {
+        "image_size": model.backbone.image_size,
+        **model.record.get("preprocessing", {}),
+    }
+    sizes.pop("crop_bottom", None)
+    require(
+        trained or "data.root" in given,
+        "this checkpoint names no dataset; give --data.root",
+    )
+    settings = flatten({"data": trained["data"] if trained else sizes})
+    settings.pop("data.cache_dir", None)
+    if "data.root" in given:
+        settings.pop("data.dataset", None)
+    for key in ("project", "group", "name", "axes"):
+        if trained:
+            settings[f"tracking.{key}"] = trained["tracking"][key]
+    settings |= {k: v for k, v in given.items() if k.startswith(("data.", "tracking."))}
+    config = cli_for(type(model)).parse(settings, overrides)
+    require(
+        config["data"]["image_size"] == model.backbone.image_size,
+        f"--data.image_size: this model was built for {model.backbone.image_size}",
+    )
+    method = {"class_path": model.record["method"], "init_args": dict(model.hparams)}
+    return {**config, "model": method}
+
+
+def _unseen_data(
+    model: Classifier, settings: Mapping[str, Any], split: Split
+) -> FGVCDataModule:
+    """The run's own split if its data is unchanged, else whatever it has not seen."""
+    data = FGVCDataModule(**settings)
+    known = model.record.get("data", {})
+    counts = known.get("counts", {})
+    unchanged = all(
+        len(data.samples(s)) == counts.get(s) for s in ("train", "val")
+    ) and (data.fingerprint(["train", "val"]) == known["train_fingerprint"])
+    if not unchanged and split == "test":
+        data = FGVCDataModule(**{**settings, "val_fraction": 0.0, "test_fraction": 1.0})
+    data.use_classes(model.class_names)
+    if not unchanged and "photos" in model.record:
+        photos, digests = model.record["photos"], data.digests(split)
+        used = (
+            torch.cat([photos["train"], photos["val"]])
+            if split == "test"
+            else photos["train"]
+        )
+        seen = torch.isin(record.photo_keys(digests), used).tolist()
+        if count := data.exclude(
+            split, {d for d, hit in zip(digests, seen, strict=True) if hit}
+        ):
+            print(f"Leaving out {count:,} photos that training used.", file=sys.stderr)
+    require(
+        data.samples(split),
+        f"{data.root} has no {'test' if split == 'test' else 'validation'} photos that "
+        "training has not used" + "; train with --data.val_fraction" * (split == "val"),
+    )
+    data.prepare([split])
+    return data
+
+
+def _tested_on(data: FGVCDataModule) -> dict[str, Any]:
+    return {
+        "test_fingerprint": data.fingerprint(["test"]),
+        "test_resize": data.resize_size,
+    }
+
+
+def _require_room(
+    run: RunFolder,
+    checkpoint: Path,
+    model: Classifier,
+    data: FGVCDataModule,
+    split: Split,
+) -> None:
+    """Refuse to overwrite another result, or to make a run look finished."""
+    require_same_run(run, model.record)
+    result, advice = run.read_result(), "give a new --out for this score"
+    if run.config.exists() and run.checkpoint.exists():
+        require(result, f"{run.path} has not finished training; resume it, or {advice}")
+        require(
+            run.checkpoint.samefile(checkpoint),
+            f"{run.path} is the record of {run.checkpoint}; {advice}",
+        )
+    if result and split == "test" and "test_fingerprint" in result["data"]:
+        require(
+            _tested_on(data).items() <= result["data"].items(),
+            f"{run.path} holds a test on other photos; {advice}",
+        )

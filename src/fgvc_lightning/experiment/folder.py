@@ -1,0 +1,71 @@
+"""Takes a run folder for one run, and never from another."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.files import write_text
+from fgvc_lightning.runs import FORMAT, Config, RunFolder
+from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
+
+# Long enough for the processes of a killed attempt to end.
+_LOCK_SECONDS = 5
+
+
+def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
+    """Refuse a folder whose checkpoint or result has other settings or data."""
+    require(not run.path.is_file(), f"--out {run.path} is a file, not a folder")
+    stored = run.read_result()
+    if stored is None and run.checkpoint.exists():
+        stored = read_checkpoint(run.checkpoint)[RECORD]
+    if stored is None:
+        return
+    advice = "choose another --out"
+    old, new = stored.get("settings", {}), record.get("settings", {})
+    changed = [
+        f"{key} is {old.get(key)} there, {new.get(key)} here"
+        for key in {**new, **old}
+        if old.get(key) != new.get(key)
+    ]
+    require(
+        not changed,
+        f"{run.path} holds a run with other settings ({'; '.join(changed[:3])}); {advice}",
+    )
+    trained_on = [r.get("data", {}).get("train_fingerprint") for r in (stored, record)]
+    require(
+        trained_on[0] == trained_on[1],
+        f"{run.path} holds a run that was trained on other photos or labels; {advice}",
+    )
+
+
+@contextmanager
+def holding(run: RunFolder, *, writer: bool) -> Iterator[None]:
+    """Keep other commands out of the folder. Only a run's first process writes."""
+    if not writer:
+        yield
+        return
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(run.path / ".lock").acquire(_LOCK_SECONDS)
+    except Timeout as error:
+        raise UserError(f"another process is working in {run.path}") from error
+    with held:
+        for left_by_a_kill in run.path.glob(".partial-*"):
+            left_by_a_kill.unlink()
+        yield
+
+
+def write_config(run: RunFolder, config: Config) -> None:
+    """Write config.yaml, unless a file that is not a run's stands there."""
+    mark = f"format: {FORMAT}\n"
+    require(
+        not run.config.exists() or run.config.read_bytes().startswith(mark.encode()),
+        f"{run.config} was not written by a run and would be lost; choose another --out",
+    )
+    write_text(
+        run.config, mark + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    )

@@ -1,0 +1,72 @@
+"""The packaged settings: each method's recipes, and the presets laid over them."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fgvc_lightning.errors import UserError
+from fgvc_lightning.files import read_yaml
+
+_PACKAGE = Path(__file__).parent.parent
+SECTIONS = ("model", "data", "trainer", "tracking")
+
+# Settings by their name on the command line, such as "model.gamma1".
+Settings = dict[str, Any]
+
+
+def recipe_files() -> dict[str, Path]:
+    """`herbs/config.yaml` is the recipe `herbs`; `herbs/released.yaml`, `herbs-released`."""
+    return {
+        f"{path.parent.name}-{path.stem}".removesuffix("-config"): path
+        for path in sorted(_PACKAGE.glob("methods/*/*.yaml"))
+    }
+
+
+def preset_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PACKAGE.glob("presets/*.yaml"))}
+
+
+@cache
+def methods() -> dict[str, str]:
+    """Each method's class name, with the name of its own recipe."""
+    return {
+        read_recipe(name)[0].rpartition(".")[2]: name
+        for name, path in recipe_files().items()
+        if path.stem == "config"
+    }
+
+
+def choose(option: str, value: str, names: Mapping[str, object]) -> str:
+    """Find `value` among `names`, in any letter case."""
+    for name in names:
+        if name.lower() == str(value).lower():
+            return name
+    raise UserError(f"{option} must be one of {', '.join(names)}; got {value!r}")
+
+
+@cache
+def read_recipe(name: str) -> tuple[str, Settings]:
+    """Return a recipe's method, as a class path, and its settings."""
+    content = read_yaml(recipe_files()[name])
+    method, base = read_recipe(content["extends"]) if "extends" in content else ("", {})
+    return content.get("method", method), {**base, **flatten(content)}
+
+
+@cache
+def read_preset(name: str, method: str, *, generated: bool) -> Settings:
+    """Return what a preset sets for the method of this class name."""
+    content = read_yaml(preset_files()[name])
+    settings: Settings = {}
+    for layer in (content, content.get("generated", {}) if generated else {}):
+        settings |= flatten(layer)
+        settings |= flatten({"model": layer.get("methods", {}).get(method, {})})
+    return settings
+
+
+def flatten(content: Mapping[str, Any]) -> Settings:
+    return {
+        f"{section}.{key}": value
+        for section in SECTIONS
+        for key, value in content.get(section, {}).items()
+    }

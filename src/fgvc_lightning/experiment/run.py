@@ -1,0 +1,95 @@
+"""Trains one run into its folder, resuming whatever is there."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Trainer, seed_everything
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.utilities import rank_zero_only
+
+from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.experiment import record
+from fgvc_lightning.experiment.build import build_model, build_trainer
+from fgvc_lightning.experiment.checks import check_length
+from fgvc_lightning.experiment.evaluate import score
+from fgvc_lightning.experiment.folder import holding, require_same_run, write_config
+from fgvc_lightning.runs import Config, RunFolder
+from fgvc_lightning.training.callbacks import DieOnSigterm, History
+from fgvc_lightning.training.classifier import Classifier
+from fgvc_lightning.training.tracking import tracked
+
+
+def fit(
+    config: Config, folder: Path, *, test: bool = False, own_ranks: bool = False
+) -> dict[str, Any] | None:
+    """Train, or do what is left of it. Returns the result on the first process.
+
+    No test photo is opened unless `test` is set.
+    """
+    check_length(config)
+    run = RunFolder(folder)
+    history = History(run.history)
+    last = ModelCheckpoint(
+        folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
+    )
+    trainer = build_trainer(
+        config, [DieOnSigterm(), history, last], own_ranks=own_ranks
+    )
+    data = FGVCDataModule(**config["data"])
+    data.check_processes(trainer.world_size)
+    identity = record.identify(config, data)
+    require_same_run(run, identity)
+    trained = run.read_result() is not None
+    if trained and (not test or run.is_tested()):
+        _say(trainer, f"{folder} is already trained.")
+        return run.read_result() if trainer.is_global_zero else None
+
+    resuming = run.checkpoint.exists()
+    seed_everything(config["seed_everything"], verbose=False)
+    model = build_model(config, data, load_weights=not resuming)
+    data.prepare(["train", "val"])
+    model.record |= {
+        **identity,
+        "protocol": record.protocol(model, data, trainer),
+        "photos": {s: record.photo_keys(data.digests(s)) for s in ("train", "val")},
+    }
+    notes = [f"{key}: {text}" for key, text in model.record["protocol"].items()]
+    notes += [f"warning: {text}" for text in data.warnings]
+    _say(trainer, "\n".join(notes + [f"Resuming {run.checkpoint}"] * resuming))
+
+    with holding(run, writer=trainer.is_global_zero):
+        require_same_run(run, identity)  # Another may have held the lock before us.
+        if trainer.is_global_zero:
+            write_config(run, config)
+            data.write_split(folder / "split.csv")
+        with tracked(trainer, config, run):
+            # A checkpoint of the last epoch only restores the weights here.
+            checkpoint = run.checkpoint if resuming else None
+            trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+            if trainer.fast_dev_run:
+                return None
+            if trainer.is_global_zero:
+                _write_result(run, model, history)
+            if test:
+                score("test", trainer, model, data, run)
+    return run.read_result() if trainer.is_global_zero else None
+
+
+def trial(config: Config, folder: Path, *, test: bool = True) -> None:
+    """Be one rank of a sweep's run, in a process that the sweep started."""
+    # A forked rank inherits 0, from when Lightning was imported.
+    rank_zero_only.rank = int(os.environ.get("LOCAL_RANK", 0))  # type: ignore[attr-defined]
+    fit(config, folder, test=test, own_ranks=True)
+
+
+def _write_result(run: RunFolder, model: Classifier, history: History) -> None:
+    metrics = {key: value for key, value in history.rows[-1].items() if "/" in key}
+    seconds = sum(row["seconds"] for row in history.rows)
+    run.write_result({**record.describe(model), "metrics": metrics, "seconds": seconds})
+
+
+def _say(trainer: Trainer, text: str) -> None:
+    if trainer.is_global_zero:
+        print(text, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""One folder a method. A folder with a `config.yaml` needs no registration."""

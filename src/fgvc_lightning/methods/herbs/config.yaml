@@ -1,0 +1,5 @@
+# HERBS as its paper describes it.
+method: fgvc_lightning.methods.herbs.module.HERBS
+model: {optimizer: sgd, lr: 5.0e-4, momentum: 0.9, weight_decay: 5.0e-4}
+data: {image_size: 384, batch_size: 8, blur: 0.1}
+trainer: {max_epochs: 80, accumulate_grad_batches: 4}

@@ -1,0 +1,95 @@
+"""HERBS's parts. B: batch, S: tokens, C: channels, N: classes, D: head width."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fgvc_lightning.backbones.adapter import StageShape
+
+Resampling = Literal["learned", "interpolate"]
+
+# The released code's 480 // 64, kept at every input size.
+GRAPH_NODES = 7
+
+
+class Projection(nn.Module):
+    """Two linear layers with a ReLU between them."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(channels, channels)
+        self.output = nn.Linear(channels, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.output(self.hidden(tokens).relu_())
+
+
+class TokenLinear(nn.Linear):
+    """A linear map over the token axis: `(B, S, D)` to `(B, S', D)`."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        weight = self.weight.expand(tokens.shape[0], -1, -1)
+        return torch.baddbmm(self.bias[:, None], weight, tokens)
+
+
+class Interpolation(nn.Module):
+    """Bilinear resampling of tokens from one stage's grid to another's."""
+
+    def __init__(self, source: StageShape, target: StageShape) -> None:
+        super().__init__()
+        self.source, self.target = source[:2], target[:2]
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.source == self.target:
+            return tokens
+        grid = tokens.unflatten(1, self.source).permute(0, 3, 1, 2)
+        return F.interpolate(grid, self.target, mode="bilinear").flatten(2).mT
+
+
+def resampler(source: StageShape, target: StageShape, kind: Resampling) -> nn.Module:
+    if kind == "learned":
+        return TokenLinear(source.tokens, target.tokens)
+    return Interpolation(source, target)
+
+
+class TokenClassifier(nn.Module):
+    """Gives each of `(B, S, D)` tokens its own logits: the `(B, S, N)` class maps."""
+
+    def __init__(self, width: int, num_classes: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width, width)
+        self.norm = nn.BatchNorm1d(width)
+        self.output = nn.Linear(width, num_classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden = self.hidden(tokens)
+        normalised = self.norm(hidden.flatten(0, 1)).relu_()
+        logits = self.output(normalised).unflatten(0, hidden.shape[:2])
+        return logits.to(self.output.weight.dtype)
+
+
+class Combiner(nn.Module):
+    """One graph convolution that turns the `(B, K, D)` selected tokens into logits."""
+
+    def __init__(self, tokens: int, width: int, num_classes: int) -> None:
+        super().__init__()
+        self.to_nodes = TokenLinear(tokens, GRAPH_NODES)
+        self.query = nn.Linear(width, width // 4)
+        self.key = nn.Linear(width, width // 4)
+        self.adjacency = nn.Parameter((torch.eye(GRAPH_NODES) + 1) / 100)
+        self.alpha = nn.Parameter(torch.zeros(1))
+        self.message = nn.Linear(width, width)
+        self.norm = nn.BatchNorm1d(width)
+        self.to_one = nn.Linear(GRAPH_NODES, 1)
+        self.dropout = nn.Dropout(0.1)
+        self.output = nn.Linear(width, num_classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        nodes = self.to_nodes(tokens)
+        query, key = self.query(nodes).mean(-1), self.key(nodes).mean(-1)
+        affinity = (query[:, :, None] - key[:, None, :]).tanh()
+        mixed = self.message(nodes).mT @ (self.adjacency + self.alpha * affinity)
+        pooled = self.to_one(self.norm(mixed)).squeeze(-1)  # (B, D)
+        return self.output(self.dropout(pooled)).to(self.output.weight.dtype)

@@ -1,0 +1,146 @@
+"""HERBS's structures, assembled from its parts. B: batch, S: tokens, N: classes."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.backbones.tokens import take_tokens
+from fgvc_lightning.methods.herbs.functional import (
+    Selector,
+    selected_counts,
+    token_confidence,
+)
+from fgvc_lightning.methods.herbs.layers import (
+    Combiner,
+    Projection,
+    Resampling,
+    TokenClassifier,
+    resampler,
+)
+
+StructureName = Literal[
+    "full",
+    "paths",
+    "four_classifiers",
+    "eight_classifiers",
+    "suppression",
+    "refinement",
+]
+ALL, NONE, LAST = slice(None), slice(0), slice(-1, None)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Which parts a model has.
+
+    Attributes:
+        paths: Fuse the stages top-down and then bottom-up. Without the paths, each
+            classifier reads its own stage's projection.
+        teachers: Stages with a classifier on the bottom-up path.
+        students: Stages with a classifier on the top-down path.
+        refine: Students learn from their teachers, not from the labels.
+        suppress: Select the teachers' best tokens, combine them, suppress the rest.
+    """
+
+    paths: bool
+    teachers: slice
+    students: slice
+    refine: bool = False
+    suppress: bool = False
+
+
+STRUCTURES = {
+    "full": Structure(True, ALL, ALL, refine=True, suppress=True),
+    "paths": Structure(True, LAST, NONE),  # Fig. 4b
+    "four_classifiers": Structure(True, ALL, NONE),  # Fig. 4c
+    "eight_classifiers": Structure(True, ALL, ALL),  # Fig. 4d
+    "suppression": Structure(False, LAST, NONE, suppress=True),  # Fig. 3a
+    "refinement": Structure(False, LAST, slice(-2, -1), refine=True),  # Fig. 3b
+}
+
+
+class Output(NamedTuple):
+    """Everything by stage index."""
+
+    teachers: dict[int, Tensor]  # (B, S, N) class maps
+    students: dict[int, Tensor]  # (B, S, N) class maps
+    selected: dict[int, Tensor]  # (B, K) positions, best first
+    combined: Tensor | None  # (B, N)
+
+
+class HERBSHead(nn.Module):
+    """Maps the backbone's stages to every classifier's output."""
+
+    def __init__(
+        self,
+        shapes: list[StageShape],
+        num_classes: int,
+        *,
+        structure: Structure,
+        width: int,
+        resampling: Resampling,
+        selector: Selector,
+    ) -> None:
+        super().__init__()
+        self.structure, self.selector = structure, selector
+        stages = range(len(shapes))
+        teachers, students = stages[structure.teachers], stages[structure.students]
+        self.stages = list(stages if structure.paths else [*students, *teachers])
+        self.top_down = _by_stage(
+            {i: Projection(shapes[i].channels, width) for i in self.stages}
+        )
+        if structure.paths:
+            steps = list(pairwise(shapes))
+            self.upsample = nn.ModuleList(resampler(b, a, resampling) for a, b in steps)
+            self.bottom_up = nn.ModuleList(Projection(width, width) for _ in stages)
+            self.downsample = nn.ModuleList(
+                resampler(a, b, resampling) for a, b in steps
+            )
+        self.teachers = _by_stage(
+            {i: TokenClassifier(width, num_classes) for i in teachers}
+        )
+        self.students = _by_stage(
+            {i: TokenClassifier(width, num_classes) for i in students}
+        )
+        self.counts: dict[int, int] = {}
+        if structure.suppress:
+            counts = selected_counts([shapes[i].tokens for i in teachers])
+            self.counts = dict(zip(teachers, counts, strict=True))
+            self.combiner = Combiner(sum(counts), width, num_classes)
+        if selector == "random":
+            self.register_buffer("fixed_noise", torch.rand(shapes[0].tokens))
+
+    def forward(self, stages: list[Tensor]) -> Output:
+        down = {i: self.top_down[str(i)](stages[i]) for i in self.stages}
+        up = down
+        if self.structure.paths:
+            for i in reversed(self.stages[:-1]):
+                down[i] = down[i] + self.upsample[i](down[i + 1])
+            up = {i: self.bottom_up[i](down[i]) for i in self.stages}
+            for i in self.stages[1:]:
+                up[i] = up[i] + self.downsample[i - 1](up[i - 1])
+        students = {int(i): layer(down[int(i)]) for i, layer in self.students.items()}
+        teachers = {int(i): layer(up[int(i)]) for i, layer in self.teachers.items()}
+        if not self.structure.suppress:
+            return Output(teachers, students, {}, None)
+        selected = {i: self._select(teachers[i], k) for i, k in self.counts.items()}
+        tokens = torch.cat([take_tokens(up[i], selected[i]) for i in selected], 1)
+        return Output(teachers, students, selected, self.combiner(tokens))
+
+    def _select(self, class_maps: Tensor, count: int) -> Tensor:
+        batch, tokens, _ = class_maps.shape
+        if self.selector != "random":
+            score = token_confidence(class_maps.detach(), selector=self.selector)
+        elif self.training:
+            score = torch.rand_like(class_maps[..., 0])
+        else:
+            score = self.get_buffer("fixed_noise")[:tokens].expand(batch, -1)
+        return score.topk(count).indices
+
+
+def _by_stage(modules: dict[int, nn.Module]) -> nn.ModuleDict:
+    return nn.ModuleDict({str(stage): module for stage, module in modules.items()})

@@ -1,0 +1,5 @@
+# SFI-Net's recipe (Section 4.2). The module's own defaults are the paper's too.
+method: fgvc_lightning.methods.sfinet.module.SFINet
+model: {optimizer: sgd, lr: 5.0e-4, momentum: 0.9, weight_decay: 5.0e-4}
+data: {image_size: 384, batch_size: 12}
+trainer: {max_epochs: 60}

@@ -1,0 +1,190 @@
+"""SFI-Net's layers. B: batch, S: tokens, C: channels, N: classes, D: head width."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.backbones.tokens import take_tokens
+from fgvc_lightning.errors import require
+from fgvc_lightning.methods.sfinet import functional
+
+# The adjacency is S × S: 1 GiB at this size, before its gradient and momentum.
+MAX_GRAPH_TOKENS = 16_384
+
+
+@dataclass(frozen=True)
+class FilterSettings:
+    k: int
+    beta_high: float
+    beta_low: float
+    gamma1: float
+    gamma2: float
+    noise_score: Literal["mean", "max", "random"]
+
+
+class Selection(NamedTuple):
+    ambiguity: Tensor  # (B, S)
+    ambiguous: Tensor  # (B, S), boolean
+    kept: Tensor  # (B, S'), positions
+
+
+class Output(NamedTuple):
+    logits: Tensor  # (B, N)
+    stage_logits: list[Tensor]  # (B, N) each: `pred(z)` in Eq. (7)
+
+
+class FeatureFilter(nn.Module):
+    """One stage's class layer, with the ambiguity and noise filters built on it."""
+
+    fixed_noise: Tensor
+
+    def __init__(
+        self, shape: StageShape, num_classes: int, settings: FilterSettings
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.classifier = nn.Linear(shape.channels, num_classes)
+        if settings.noise_score == "random":
+            self.register_buffer("fixed_noise", torch.rand(shape.tokens))
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the `(B, S', C)` kept tokens and their `(B, N)` logits, Eq. (6)."""
+        kept = take_tokens(tokens, self.select(tokens).kept)
+        return kept, self.classifier(kept.mean(1))
+
+    def select(self, tokens: Tensor) -> Selection:
+        """Rank the tokens at full precision; 16 bits would tie many of them."""
+        settings = self.settings
+        weight, bias = self.classifier.weight.detach(), self.classifier.bias.detach()
+        tokens = tokens.detach().to(weight.dtype)
+        with torch.autocast(tokens.device.type, enabled=False):
+            ambiguity = functional.ambiguity_map(
+                tokens,
+                weight,
+                bias,
+                k=settings.k,
+                beta_high=settings.beta_high,
+                beta_low=settings.beta_low,
+            )
+            score = self._noise_score(tokens, weight, bias)
+        ambiguous = functional.ambiguous_tokens(ambiguity, gamma1=settings.gamma1)
+        kept = functional.kept_tokens(score, ambiguous, gamma2=settings.gamma2)
+        return Selection(ambiguity, ambiguous, kept)
+
+    def _noise_score(self, tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if self.settings.noise_score == "mean":
+            return functional.mean_class_score(tokens, weight, bias)
+        if self.settings.noise_score == "max":
+            return F.linear(tokens, weight, bias).amax(-1)
+        if self.training:
+            return torch.rand_like(tokens[..., 0])
+        return self.fixed_noise.expand(tokens.shape[:2])
+
+
+class Reassembly(nn.Module):
+    """Eq. (8): each token plus its two neighbours, weighted channel by channel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # Starts as the identity, which is this layer's residual path.
+        self.weight = nn.Parameter(torch.tensor([[0.0], [1.0], [0.0]]).repeat(1, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        padded = F.pad(tokens, (0, 0, 1, 1))
+        before, here, after = self.weight.to(tokens.dtype)
+        return before * padded[:, :-2] + here * tokens + after * padded[:, 2:]
+
+
+class TalkingHeads(nn.Module):
+    """Eqs. (9)-(12): attention in each head, then a learnt mix of the heads' outputs."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.mix = nn.Parameter(torch.eye(heads))  # The paper's U.
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        heads = self.mix.shape[0]
+        query, key, value = (
+            self.qkv(tokens).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        )
+        attended = F.scaled_dot_product_attention(query, key, value)  # (B, H, S, D / H)
+        return torch.einsum("gh,bhsd->bsgd", self.mix, attended).flatten(2)
+
+
+class GraphLayer(nn.Module):
+    """Eq. (13), with Ad = I + edges / √S.
+
+    A constant Ad would stay rank one, since the mean that follows gives each of its
+    rows the same gradient. The scale keeps a step of S edges from swamping a node.
+    """
+
+    def __init__(self, tokens: int, width: int) -> None:
+        super().__init__()
+        self.scale = tokens**-0.5
+        self.edges = nn.Parameter(torch.full((tokens, tokens), 0.1 * self.scale))
+        self.linear = nn.Linear(width, width, bias=False)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        messages = F.linear(nodes.mT, self.edges).mT
+        return F.gelu(self.linear(nodes + self.scale * messages))
+
+
+class Reconstitution(nn.Module):
+    """The SIR module: the stages' kept tokens to `(B, N)` logits."""
+
+    def __init__(
+        self,
+        channels: list[int],
+        counts: list[int],
+        num_classes: int,
+        *,
+        width: int,
+        heads: int,
+        depth: int,
+    ) -> None:
+        super().__init__()
+        total = sum(counts)
+        require(
+            total <= MAX_GRAPH_TOKENS,
+            f"SFI-Net's graph would join {total:,} tokens, whose adjacency needs "
+            f"{4 * total**2 / 2**30:.1f} GiB a layer; the limit is "
+            f"{MAX_GRAPH_TOKENS:,} tokens, so lower data.image_size",
+        )
+        self.counts = counts
+        self.projections = nn.ModuleList(nn.Linear(size, width) for size in channels)
+        self.reassembly = Reassembly(width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = TalkingHeads(width, heads)
+        self.graph = nn.ModuleList(GraphLayer(total, width) for _ in range(depth))
+        self.classifier = nn.Linear(width, num_classes)
+
+    def forward(self, stages: list[Tensor]) -> Tensor:
+        pairs = zip(self.projections, stages, strict=True)
+        tokens = self.reassembly(torch.cat([layer(kept) for layer, kept in pairs], 1))
+        tokens = tokens + self.attention(self.attention_norm(tokens))
+        for layer in self.graph:
+            tokens = tokens + layer(tokens)
+        return self.classifier(tokens.mean(1))
+
+
+class SFINetHead(nn.Module):
+    """Both filters on every stage, then the SIR module if there is one."""
+
+    def __init__(
+        self, filters: list[FeatureFilter], sir: Reconstitution | None
+    ) -> None:
+        super().__init__()
+        self.filters = nn.ModuleList(filters)
+        self.sir = sir
+
+    def forward(self, stages: list[Tensor]) -> Output:
+        filtered = [layer(x) for layer, x in zip(self.filters, stages, strict=True)]
+        stage_logits = [logits for _, logits in filtered]
+        if self.sir is None:
+            return Output(torch.stack(stage_logits).sum(0), stage_logits)
+        return Output(self.sir([kept for kept, _ in filtered]), stage_logits)

@@ -1,0 +1,22 @@
+# A first look on a laptop: a small backbone, small images and a held-out split.
+model:
+  backbone: resnet18.a1_in1k
+  optimizer: adamw
+  lr: 5.0e-4
+  head_lr_factor: 10
+  weight_decay: 0.01
+  nesterov: false
+  warmup: 0.1
+data: {image_size: 128, batch_size: 16, val_fraction: 0.1, blur: 0, sharpen: 0}
+trainer: {max_epochs: 5, accumulate_grad_batches: 1}
+methods:
+  SFINet: {width: 128, noise_score: max}
+  HERBS: {width: 128, resampling: interpolate}
+# Applied on top when there is no --data.root, so that the demo needs no network.
+generated:
+  model: {backbone: tiny_resnet, lr: 5.0e-3, head_lr_factor: 1}
+  data: {image_size: 64}
+  trainer: {max_epochs: 6}
+  methods:
+    SFINet: {width: 32}
+    HERBS: {width: 32}

@@ -1,0 +1,1 @@
+"""What every method shares: the base module, its scores and its checkpoints."""

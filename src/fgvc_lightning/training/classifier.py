@@ -1,0 +1,243 @@
+"""The base of every method. B: batch, S: tokens, C: channels, N: classes."""
+
+import math
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.samples import Batch
+from fgvc_lightning.errors import DivergedError, require
+from fgvc_lightning.runs import FORMAT
+from fgvc_lightning.training.batchnorm import share_batch_statistics
+from fgvc_lightning.training.checkpoint import RECORD, load_model
+from fgvc_lightning.training.losses import LossMeter, gradient_shares
+from fgvc_lightning.training.optim import Optimisation
+from fgvc_lightning.training.scores import OUTPUT, Scorer, Scores
+
+
+class Classifier(LightningModule):
+    """A backbone, a head, and all the training and scoring that methods share.
+
+    A method sets `head` and `loss_weights`, and implements `head_logits`, `loss_terms`
+    and `maps`. Each of the three takes the backbone's list of `(B, S, C)` stages.
+
+    Args:
+        num_classes: Number of classes. The command line takes it from the data.
+        image_size: Side of the input. The command line takes it from the data.
+        backbone: Name of the timm model that supplies the stages.
+        pretrained: Start from the weights that timm lists for the backbone.
+        weights: A local file of backbone weights, used instead of a download.
+        freeze_backbone: Train only the head.
+        optimizer: The optimiser.
+        lr: Peak learning rate of the backbone; it falls to zero on a cosine.
+        head_lr_factor: The head's learning rate as a multiple of `lr`.
+        momentum: SGD's momentum, or AdamW's first beta.
+        nesterov: Use Nesterov's momentum with SGD.
+        weight_decay: Weight decay on every parameter.
+        warmup: Share of the steps over which the learning rate rises.
+    """
+
+    uses_final_norm: ClassVar[bool] = False
+    head: nn.Module
+    loss_weights: dict[str, float]
+    calibration: Tensor  # The temperature behind confidences; validation fits it.
+    scores: Scores  # Of the latest validation or test pass.
+
+    def __init__(
+        self,
+        num_classes: int,
+        image_size: int = 384,
+        backbone: str = "swin_large_patch4_window12_384.ms_in22k",
+        pretrained: bool = True,
+        weights: str | None = None,
+        freeze_backbone: bool = False,
+        optimizer: Literal["sgd", "adamw"] = "sgd",
+        lr: float = 5e-4,
+        head_lr_factor: float = 1.0,
+        momentum: float = 0.9,
+        nesterov: bool = False,
+        weight_decay: float = 5e-4,
+        warmup: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require(num_classes > 1, f"a classifier needs 2 classes, got {num_classes}")
+        weights = None if weights is None else str(weights)  # A Path would not load.
+        self.save_hyperparameters(logger=False)
+        self.hparams.update(weights=weights)
+        self.num_classes = num_classes
+        self.optimisation = Optimisation(
+            optimizer, lr, head_lr_factor, momentum, nesterov, weight_decay, warmup
+        )
+        self.seed = torch.initial_seed()
+        self.backbone = Backbone(
+            backbone,
+            image_size,
+            pretrained=pretrained,
+            weights=weights,
+            frozen=freeze_backbone,
+            final_norm=self.uses_final_norm,
+        )
+        self.register_buffer("calibration", torch.ones(()))
+        # Plain values that travel with the checkpoint. `setup` adds `class_names`
+        # and `preprocessing`; the command line adds `config` and `data`.
+        self.record: dict[str, Any] = {
+            "format": FORMAT,
+            "method": f"{type(self).__module__}.{type(self).__qualname__}",
+        }
+
+    def head_logits(self, stages: list[Tensor]) -> dict[str, Tensor]:
+        """Return `(B, N)` logits by head. The one named "output" is the prediction."""
+        raise NotImplementedError
+
+    def loss_terms(self, stages: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
+        """Return the unweighted float32 terms that `loss_weights` names."""
+        raise NotImplementedError
+
+    def maps(self, stages: list[Tensor]) -> dict[str, dict[int, Tensor]]:
+        """Return `(B, S)` maps by name, then by stage. Masks are boolean."""
+        raise NotImplementedError
+
+    def own_metrics(self, correct: dict[str, Tensor]) -> dict[str, float]:
+        """Return measures of the method's own, given which photos each head got right."""
+        return {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Map `(B, 3, H, W)` images, uint8 or floats from 0 to 1, to `(B, N)` logits."""
+        return self.head_logits(self.backbone(images))[OUTPUT]
+
+    def probabilities(self, images: Tensor) -> Tensor:
+        """Return `(B, N)` probabilities, calibrated if training had validation data."""
+        return (self(images).float() / self.calibration).softmax(-1)
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.record.get("class_names") or list(map(str, range(self.num_classes)))
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, map_location: Any = "cpu"
+    ) -> Self:  # type: ignore[override]
+        model = load_model(checkpoint_path)
+        require(isinstance(model, cls), f"{checkpoint_path} holds no {cls.__name__}")
+        return model.to(map_location)  # type: ignore[return-value]
+
+    def setup(self, stage: str) -> None:
+        device = self.trainer.strategy.root_device
+        self.backbone.use_fused_attention(device.type == "cuda")
+        if stage == "fit" and self.trainer.world_size > 1:
+            share_batch_statistics(self, device)
+        if data := self._data():
+            if "class_names" in self.record:
+                data.use_classes(self.class_names)
+            require(
+                data.num_classes == self.num_classes,
+                f"the model has {self.num_classes} classes, the data {data.num_classes}",
+            )
+            self.record.setdefault("class_names", list(data.class_names))
+            self.record.setdefault("preprocessing", dict(data.preprocessing))
+            data.seed = self.seed
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[RECORD] = self.record
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.record = {**self.record, **checkpoint[RECORD]}
+        if data := self._data():
+            data.use_classes(self.class_names)
+            # Lightning builds the loader before it restores its own progress.
+            data.first_epoch = checkpoint.get("epoch", -1) + 1
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # Lightning cannot clip the gradients of a fused optimiser under autocast.
+        fused = not self.trainer.gradient_clip_val
+        optimizer = self.optimisation.build(
+            self.backbone.parameters(), self.head.parameters(), fused=fused
+        )
+        self.total_steps = int(self.trainer.estimated_stepping_batches)
+        schedule = self.optimisation.schedule(optimizer, self.total_steps)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def on_train_start(self) -> None:
+        self.train()  # A loaded model arrives in evaluation mode.
+
+    def on_train_epoch_start(self) -> None:
+        # Dropout then repeats exactly when a run resumes at this epoch.
+        torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
+        self.meter = LossMeter()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        stages = self.backbone(batch.images)
+        # Once an epoch, and late in it, when the head has had time to learn.
+        measure = batch_idx + 1 == self.trainer.num_training_batches
+        if measure := measure and len(self.loss_weights) > 1:
+            stages = [stage.requires_grad_() for stage in stages]
+        terms = self.loss_terms(stages, batch.labels)
+        weighted = {name: self.loss_weights[name] * terms[name] for name in terms}
+        loss = torch.stack(list(weighted.values())).sum()
+        logged = {"loss": loss, **terms}
+        self.meter.add({f"train/{name}": value for name, value in logged.items()})
+        if measure:
+            shares = gradient_shares(weighted, stages)
+            self.meter.add({f"gradient_share/{name}": shares[name] for name in shares})
+        if self.logger and (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+            self.log_dict({f"step/{name}": value for name, value in logged.items()})
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        reduce = self.trainer.strategy.reduce
+        means = {name: float(reduce(mean)) for name, mean in self.meter.means().items()}
+        if not math.isfinite(means["train/loss"]):
+            raise DivergedError(
+                f"the loss became {means['train/loss']} in epoch "
+                f"{self.current_epoch + 1}; try a lower model.lr"
+            )
+        self._publish(means, shown="train/loss")
+
+    def on_validation_epoch_start(self) -> None:
+        fitting = self.trainer.state.fn == "fit"
+        self.scorer = Scorer(
+            self.num_classes, None if fitting else float(self.calibration)
+        )
+
+    def validation_step(self, batch: Batch) -> None:
+        # In float32, so that rounding never ties a prediction to its batch or device.
+        with torch.autocast(self.device.type, enabled=False):
+            self.scorer.update(self.head_logits(self.backbone(batch.images)), batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_pass("val")
+        if not self.trainer.sanity_checking:
+            self.calibration.fill_(self.scores.temperature)
+
+    def on_test_epoch_start(self) -> None:
+        self.on_validation_epoch_start()
+
+    def test_step(self, batch: Batch) -> None:
+        self.validation_step(batch)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_pass("test")
+
+    def _finish_pass(self, split: str) -> None:
+        self.scores = self.scorer.finish()
+        self.scores.metrics.update(self.own_metrics(self.scores.correct))
+        named = {
+            f"{split}/{name}": value for name, value in self.scores.metrics.items()
+        }
+        self._publish(named, shown=f"{split}/top1")
+
+    def _publish(self, values: dict[str, float], shown: str) -> None:
+        """Log values on which all processes already agree."""
+        for name, value in values.items():
+            self.log(
+                name, value, prog_bar=name == shown, reduce_fx="max", sync_dist=True
+            )
+
+    def _data(self) -> FGVCDataModule | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, FGVCDataModule) else None

@@ -1,0 +1,73 @@
+"""The optimiser and its schedule."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+from torch.optim import SGD, AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from fgvc_lightning.errors import require
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    """The settings that `Classifier` documents under the same names."""
+
+    optimizer: Literal["sgd", "adamw"]
+    lr: float
+    head_lr_factor: float
+    momentum: float
+    nesterov: bool
+    weight_decay: float
+    warmup: float
+
+    def __post_init__(self) -> None:
+        for name in ("lr", "head_lr_factor"):
+            value = getattr(self, name)
+            require(0 < value < math.inf, f"model.{name} must be above 0, got {value}")
+        for name in ("momentum", "weight_decay", "warmup"):
+            value = getattr(self, name)
+            require(
+                0 <= value < 1, f"model.{name} must be from 0 to under 1, got {value}"
+            )
+        require(self.momentum or not self.nesterov, "model.nesterov needs a momentum")
+
+    def build(
+        self,
+        backbone: Iterable[nn.Parameter],
+        head: Iterable[nn.Parameter],
+        *,
+        fused: bool,
+    ) -> Optimizer:
+        groups = [
+            {"params": list(head), "lr": self.lr * self.head_lr_factor},
+            {"params": [p for p in backbone if p.requires_grad], "lr": self.lr},
+        ]
+        if self.optimizer == "adamw":
+            betas = (self.momentum, 0.999)
+            return AdamW(
+                groups, betas=betas, weight_decay=self.weight_decay, fused=fused
+            )
+        return SGD(
+            groups,
+            momentum=self.momentum,
+            nesterov=self.nesterov,
+            weight_decay=self.weight_decay,
+            fused=fused,
+        )
+
+    def schedule(self, optimizer: Optimizer, steps: int) -> LambdaLR:
+        """A linear rise over the warm-up, then a cosine fall to zero."""
+        rising = round(self.warmup * steps)
+
+        def factor(step: int) -> float:
+            if step < rising:
+                return (step + 1) / rising
+            return (
+                1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))
+            ) / 2
+
+        return LambdaLR(optimizer, factor)
