@@ -1,0 +1,1 @@
+"""Sweeps: from a YAML file to finished run folders. Nothing here imports torch."""

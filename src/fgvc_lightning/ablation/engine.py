@@ -1,0 +1,47 @@
+"""What a sweep needs from the training code, which this package never imports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from fgvc_lightning.runs import Config
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one run takes, in one process."""
+
+    seconds: float
+    checkpoint_bytes: int
+    memory_bytes: int
+
+
+class Engine(Protocol):
+    """A module with these functions. It is imported once for all trials."""
+
+    __name__: str
+
+    def resolve(self, args: Sequence[str]) -> Config:
+        """Turn arguments of `fgvc fit` into settings."""
+
+    def run_id(self, config: Config) -> str:
+        """Hash the settings, the seed and the dataset's contents."""
+
+    def check(self, config: Config) -> None:
+        """Raise `UserError` for whatever can be refused before training."""
+
+    def find_benchmark(self, root: Path, kind: str) -> Path | None:
+        """Find the benchmark at or inside `root`."""
+
+    def process_count(self, config: Config) -> int:
+        """The processes that train one run together."""
+
+    def gpu_count(self, config: Config) -> int:
+        """The GPUs that this machine offers such a run."""
+
+    def measure(self, config: Config, threads: int) -> Cost:
+        """Time a few steps. Called in a process of its own."""
+
+    def train(self, config: Config, folder: Path, test: bool, threads: int) -> None:
+        """Train or resume, and test. Called in each process of a run."""

@@ -1,0 +1,269 @@
+"""From a sweep file and the command line to cells, and to the runs that fill them."""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fgvc_lightning.ablation.engine import Engine
+from fgvc_lightning.ablation.manifest import (
+    FILE_NAME,
+    AxisEntry,
+    CellEntry,
+    Manifest,
+    read_manifest,
+    run_folder,
+)
+from fgvc_lightning.ablation.spec import Axis, Settings, Spec, as_text
+from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.runs import Config, RunFolder
+
+SEARCH_VAL_FRACTION = 0.2
+
+
+@dataclass(frozen=True)
+class Run:
+    """One cell with one seed."""
+
+    id: str
+    name: str
+    at: dict[str, str]
+    config: Config
+    folder: RunFolder
+    test: bool = True
+
+    def is_done(self) -> bool:
+        return self.folder.is_tested() if self.test else self.folder.result.exists()
+
+
+@dataclass
+class Plan:
+    """A sweep as it was asked for. Making one writes nothing."""
+
+    spec: Spec
+    folder: Path
+    overrides: dict[str, str]
+    engine: Engine
+    command: str = ""
+    runs: list[Run] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        spec = self.spec
+        self.overrides = dict(self.overrides)
+        seeds = spec.seeds
+        if (seed := self.overrides.pop("seed_everything", None)) is not None:
+            require(seed.isdecimal(), f"--seed_everything must be a number, got {seed}")
+            seeds = [int(seed)]
+        self._options_of: dict[str, set[str]] = {}
+        self._used: set[str] = set()
+        self.manifest = Manifest(
+            name=self.folder.name,
+            title=spec.title or self.folder.name,
+            source=spec.source,
+            paper_setting=spec.paper_setting,
+            command=self.command,
+            preset=self._resolve(self._pick("preset", "data.root", "config"))["preset"],
+            search=spec.search is not None,
+            study=self.folder.name,
+            seeds=seeds,
+            axes=[],
+            spec=spec.model_dump(mode="json", exclude_defaults=True),
+        )
+        if spec.search:
+            self._prepare_search()
+        else:
+            self._expand_grid()
+        for key in self.overrides.keys() - self._used:
+            self._resolve(self._pick(key))  # Its error names the nearest option.
+            raise UserError(f"no cell of {self.folder.name} has the option --{key}")
+
+    def config_for(self, settings: Settings, soft: Settings | None = None) -> Config:
+        """Resolve a cell. The command line wins over `soft` and the file's `set`."""
+        given = {**self.spec.set, **(soft or {}), **self.overrides}
+        model = {**given, **settings}.get("model")
+        known = self._model_options(model)
+        for key in [key for key in given if key.startswith("model.")]:
+            if "model" in settings and key.split(".")[1] not in known:
+                del given[key]
+                self._note(f"{model} has no option {key}, so its rows go without it.")
+        self._used.update(given, settings)
+        return self._resolve({**given, **settings})
+
+    def run_for(self, config: Config, at: dict[str, str], seed: int) -> Run:
+        name = f"{describe(at)}, seed {seed}"
+        config = copy.deepcopy(config)
+        config["seed_everything"] = seed
+        tracking = config["tracking"]
+        tracking.update(group=tracking["group"] or self.folder.name, name=name, axes=at)
+        run_id = self.engine.run_id(config)
+        return Run(run_id, name, at, config, run_folder(self.folder, run_id))
+
+    def base_run(self) -> Run:
+        """The run that has none of the sweep's own variations."""
+        return self.run_for(self.config_for({}), {}, self.manifest.seeds[0])
+
+    def _prepare_search(self) -> None:
+        assert self.spec.search
+        for name, (key,) in self.spec.varied().items():
+            self._refuse_clash(name, [key])
+        space = self.spec.search.space
+        self.manifest.axes = [
+            AxisEntry(name=name, label=dimension.label or name, levels=[])
+            for name, dimension in space.items()
+        ]
+        if not self.config_for({})["data"]["val_fraction"]:
+            require(
+                "data.val_fraction" not in {**self.spec.set, **self.overrides},
+                "a search chooses on held-out photos, so data.val_fraction cannot be 0",
+            )
+            self.overrides["data.val_fraction"] = str(SEARCH_VAL_FRACTION)
+            self._note(
+                f"Unless the data has a validation split, {SEARCH_VAL_FRACTION:.0%} of "
+                "the training photos are held out to choose on."
+            )
+        for dimension in space.values():  # Finds misspelt options and wrong types.
+            for value in dimension.values or (dimension.low, dimension.high):
+                self.config_for({dimension.key: value})
+        # Other data, settings or ranges make another study; more trials do not.
+        search = self.spec.search.model_dump_json(exclude={"trials"})
+        digest = hashlib.sha256(f"{self.base_run().id}{search}".encode()).hexdigest()
+        self.manifest.study += f"-{digest[:10]}"
+        if (self.folder / FILE_NAME).exists():
+            earlier = read_manifest(self.folder)
+            if earlier.study == self.manifest.study:
+                self.manifest.cells = earlier.cells
+
+    def _expand_grid(self) -> None:
+        spec, manifest = self.spec, self.manifest
+        levels = {name: self._levels(name, axis) for name, axis in spec.axes.items()}
+        manifest.axes = [
+            AxisEntry(name=name, label=axis.label or name, levels=list(levels[name]))
+            for name, axis in spec.axes.items()
+        ]
+        published = spec.published()
+        names: dict[str, str] = {}
+        for position in itertools.product(*levels.values()):
+            at = dict(zip(levels, position, strict=True))
+            cell = CellEntry(at=at, paper=published.get(position))
+            manifest.cells.append(cell)
+            settings, soft = {}, {}
+            for name, level in at.items():
+                settings.update(levels[name][level])
+                soft.update(spec.axes[name].extra.get(level, {}))
+            skips = [skip for skip in spec.skip if _matches(at, skip.where)]
+            if skips:
+                cell.state, cell.reason = "skipped", skips[0].because
+            elif settings.get("data.root", "") is None:
+                cell.state, cell.reason = "absent", "not found under --data.root"
+            else:
+                config = self.config_for(settings, soft)
+                runs = [self.run_for(config, at, seed) for seed in manifest.seeds]
+                twin = names.setdefault(runs[0].id, describe(at))
+                require(
+                    twin == describe(at),
+                    f"the cells ({twin}) and ({describe(at)}) would be the same run",
+                )
+                cell.runs = {run.config["seed_everything"]: run.id for run in runs}
+                self.runs += runs
+        require(self.runs, f"every cell of {manifest.name} is skipped")
+        # One seed of every cell first, so that a sweep stopped early has a whole table.
+        self.runs.sort(key=lambda r: manifest.seeds.index(r.config["seed_everything"]))
+        self._choose_references()
+
+    def _levels(self, name: str, axis: Axis) -> dict[str, Settings]:
+        """An axis's levels. An override of its one option narrows it to that value."""
+        levels = axis.levels(demo=self.manifest.preset == "demo")
+        if axis.key is None:
+            self._refuse_clash(name, self.spec.varied()[name])
+        elif axis.key in self.overrides:
+            typed = self.overrides[axis.key]
+            levels = {
+                level: settings
+                for level, settings in {**axis.levels(), **levels}.items()
+                if _same(as_text(settings[axis.key]), typed)
+            } or {typed: {axis.key: typed}}
+            self._note(f"--{axis.key} narrows the axis {name} to {', '.join(levels)}.")
+        return self._locate(levels) if axis.key == "data.dataset" else levels
+
+    def _locate(self, levels: dict[str, Settings]) -> dict[str, Settings]:
+        """Give each benchmark its folder, or None. Other data gets a row of its own."""
+        root = {**self.spec.set, **self.overrides}.get("data.root")
+        located = {}
+        for level, settings in levels.items():
+            found = root and self.engine.find_benchmark(
+                Path(root).expanduser(), settings["data.dataset"]
+            )
+            located[level] = {**settings, "data.root": str(found) if found else None}
+        if not any(settings["data.root"] for settings in located.values()):
+            own = Path(root).absolute().name if root else "generated images"
+            located[f"{own} (own)" if own in located else own] = {}
+        return located
+
+    def _choose_references(self) -> None:
+        """Point each cell at the default cell that shares its other levels."""
+        cells = self.manifest.cells
+        default = {name: as_text(level) for name, level in self.spec.default.items()}
+        if not self.spec.default:
+            usual = self.base_run().id
+            same = (cell for cell in cells if usual in cell.runs.values())
+            default = next(same, next(cell for cell in cells if cell.runs)).at
+        for axis in self.manifest.axes:
+            if axis.name in default and default[axis.name] not in axis.levels:
+                default[axis.name] = axis.levels[0]
+        index = {
+            tuple(cell.at.values()): i for i, cell in enumerate(cells) if cell.runs
+        }
+        for cell in cells:
+            if cell.runs:
+                cell.reference = index.get(tuple({**cell.at, **default}.values()))
+
+    def _refuse_clash(self, name: str, keys: Iterable[str]) -> None:
+        for key in keys:
+            require(
+                key not in self.overrides,
+                f"--{key} clashes with {name}, which {self.folder.name} varies; "
+                "leave it out, or change a copy of the sweep file",
+            )
+
+    def _model_options(self, model: str | None) -> set[str]:
+        if model is not None and model not in self._options_of:
+            config = self._resolve({"model": model})
+            self._options_of[model] = set(config["model"]["init_args"])
+        return self._options_of.get(model or "", set())
+
+    def _pick(self, *keys: str) -> Settings:
+        given = {**self.spec.set, **self.overrides}
+        return {key: given[key] for key in keys if key in given}
+
+    def _resolve(self, settings: Settings) -> Config:
+        is_file = self.spec.base.lower().endswith((".yaml", ".yml"))
+        # A file or a model comes before the options that change it.
+        keys = sorted(settings, key=lambda key: (key != "config", key != "model"))
+        return self.engine.resolve(
+            [
+                f"--{'config' if is_file else 'recipe'}={self.spec.base}",
+                *(f"--{key}={as_text(settings[key])}" for key in keys),
+            ]
+        )
+
+    def _note(self, note: str) -> None:
+        if note not in self.manifest.notes:
+            self.manifest.notes.append(note)
+
+
+def describe(at: dict[str, str]) -> str:
+    return ", ".join(f"{name} {level}" for name, level in at.items())
+
+
+def _matches(at: dict[str, str], where: dict[str, Any]) -> bool:
+    return all(at[name] == as_text(level) for name, level in where.items())
+
+
+def _same(first: str, second: str) -> bool:
+    try:
+        return float(first) == float(second)
+    except ValueError:
+        return first.lower() == second.lower()

@@ -1,0 +1,92 @@
+"""One sweep, from its plan to its finished runs."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fgvc_lightning.ablation.budget import Workers
+from fgvc_lightning.ablation.driver import drive
+from fgvc_lightning.ablation.grid import GridQueue, keep_checkpoint
+from fgvc_lightning.ablation.manifest import run_folder
+from fgvc_lightning.ablation.plan import Plan, Run, describe
+from fgvc_lightning.ablation.search import SearchQueue
+from fgvc_lightning.ablation.study import Store
+from fgvc_lightning.errors import UserError
+
+
+@dataclass
+class Sweep:
+    plan: Plan
+    keep: Literal["none", "one", "all"] = "one"
+
+    def to_do(self) -> list[Run]:
+        """The runs that have no result. A search's are stand-ins, to estimate with."""
+        plan, manifest = self.plan, self.plan.manifest
+        if plan.spec.search is None:
+            return [run for run in plan.runs if not run.is_done()]
+        count = max(plan.spec.search.trials - len(manifest.cells), 0)
+        winner = [i for c in manifest.cells if not c.state for i in c.runs.values()]
+        tested = sum(run_folder(plan.folder, run_id).is_tested() for run_id in winner)
+        count += max(len(manifest.seeds) - max(tested, 1), 0)
+        base = plan.base_run()
+        return [replace(base, id=f"{manifest.study}-{n}") for n in range(count)]
+
+    def describe(self, to_do: list[Run]) -> str:
+        plan, manifest = self.plan, self.plan.manifest
+        seeds = f"{len(manifest.seeds)} seed{'s' * (len(manifest.seeds) > 1)}"
+        if plan.spec.search:
+            size = f"{plan.spec.search.trials} trials, then the best on {seeds}"
+            size += f"; at most {len(to_do)} to do"
+        else:
+            cells = sum(bool(cell.runs) for cell in manifest.cells)
+            size = (
+                f"{cells} cells × {seeds} = {len(plan.runs)} runs, {len(to_do)} to do"
+            )
+        lines = [f"{manifest.name} (preset {manifest.preset}): {size}", *manifest.notes]
+        kept = [run.folder for run in self.kept(plan.runs) if run.is_done()]
+        gone = sum(not folder.checkpoint.exists() for folder in kept)
+        if gone and self.keep == "all":
+            lines.append(
+                f"{gone} finished runs kept no checkpoint; delete a run's folder to "
+                "train it again."
+            )
+        return "\n  ".join(lines)
+
+    def check(self) -> None:
+        """Refuse, before anything trains, a cell that could not."""
+        for cell, run in {describe(run.at): run for run in self.to_do()}.items():
+            try:
+                self.plan.engine.check(run.config)
+            except UserError as error:
+                place = ", ".join(filter(None, (self.plan.manifest.name, cell)))
+                raise UserError(f"{place}: {error}") from error
+
+    def kept(self, runs: list[Run]) -> list[Run]:
+        """Those of `runs` whose checkpoints stay."""
+        manifest = self.plan.manifest
+        if self.keep != "one":
+            return runs if self.keep == "all" else []
+        if manifest.search:
+            return runs[:1]
+        defaults = [c for i, c in enumerate(manifest.cells) if c.reference == i]
+        cell = next(cell for cell in defaults or manifest.cells if cell.runs)
+        return [run for run in runs if run.id == cell.runs[manifest.seeds[0]]]
+
+    def run(self, store: Store, workers: Workers) -> None:
+        """Finish every run, and write the manifest with whatever failed."""
+        plan, manifest = self.plan, self.plan.manifest
+        runs = plan.runs
+        if manifest.search:
+            search = SearchQueue(store, plan, keep_all=self.keep == "all")
+            try:
+                drive(search, plan.engine, workers, manifest.name)
+            finally:
+                runs = search.conclude()
+                manifest.write(plan.folder)
+        for run in self.kept(runs):
+            keep_checkpoint(run.folder)
+        grid = GridQueue(store, manifest.name, runs)
+        try:
+            drive(grid, plan.engine, workers, manifest.name)
+        finally:
+            manifest.failures.update(grid.failures)
+            manifest.write(plan.folder)

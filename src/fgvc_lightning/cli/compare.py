@@ -1,0 +1,83 @@
+"""`fgvc compare`: whether two runs, or two sets of seeds, really differ."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from fgvc_lightning.errors import require
+from fgvc_lightning.runs import RunFolder
+
+
+def compare(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fgvc compare",
+        usage="%(prog)s RUN RUN\n       %(prog)s RUN [RUN ...] --against RUN [RUN ...]",
+        description="Say whether tested runs really differ, photo by photo.",
+    )
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="run folders")
+    parser.add_argument(
+        "--against",
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="another setting's runs, with the same seeds",
+    )
+    arguments = parser.parse_args(argv)
+    if arguments.against is None and len(arguments.runs) != 2:
+        parser.error("give two runs, or the other setting's seeds after --against")
+    sides = (arguments.runs[:1], arguments.runs[1:])
+    if arguments.against:
+        sides = (arguments.runs, arguments.against)
+    print(_judge(*sides))
+    return 0
+
+
+def _judge(*sides: Sequence[Path]) -> str:
+    import numpy as np
+
+    from fgvc_lightning.report import stats
+    from fgvc_lightning.report.summary import load_run
+
+    first, second = (
+        sorted((load_run(RunFolder(path)) for path in side), key=lambda run: run.seed)
+        for side in sides
+    )
+    for run in (*first, *second):
+        require(
+            run.test_set == first[0].test_set,
+            f"{run.folder.path} and {first[0].folder.path} were tested on different "
+            "photos, so they cannot be compared",
+        )
+    seeds, others = ([run.seed for run in side] for side in (first, second))
+    require(
+        len(seeds) == len(others) == 1 or seeds == others == sorted({*seeds}),
+        f"each side needs the same seeds, once each; got {seeds} and {others}",
+    )
+    a, b = (np.stack([run.credit for run in side]) for side in (first, second))
+    (found,) = stats.compare([a - b])
+    lines = []
+    for letter, paths, credit in zip("AB", sides, (a, b), strict=True):
+        interval = stats.interval(credit)
+        spread = f" ± {interval.margin:.2f}" if interval.margin else ""
+        lines.append(
+            f"{letter}  {interval.mean:.2f}{spread}  {' '.join(map(str, paths))}"
+        )
+    lines.append(
+        f"A − B = {found.difference:+.2f} ± {found.margin:.2f} points of "
+        f"{first[0].result['metric']} (95%, paired on {a.shape[1]} test photos)."
+    )
+    subject = "settings" if found.seeds > 1 else "two trained models"
+    if found.beyond_margin:
+        better = "A" if found.difference > 0 else "B"
+        lines.append(f"The {subject} differ: {better} is better.")
+    else:
+        lines.append(
+            f"No difference between the {subject} is shown; differences under "
+            f"{found.margin:.1f} points cannot be seen here."
+        )
+    if found.seeds == 1:
+        lines.append(
+            "One run a side cannot tell a better setting from a luckier seed. For "
+            "that, give several seeds: fgvc compare A0 A1 A2 --against B0 B1 B2"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,159 @@
+"""`fgvc sweep`: plan, run and tabulate one sweep, or all of them."""
+
+import argparse
+import shlex
+import signal
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fgvc_lightning.errors import require
+
+if TYPE_CHECKING:
+    from fgvc_lightning.ablation.budget import Budget
+    from fgvc_lightning.ablation.sweep import Sweep
+
+ENGINE = "fgvc_lightning.cli.engine"
+
+
+def sweep(argv: Sequence[str], engine: str = ENGINE) -> int:
+    """Run the command, with the module that trains. Returns 1 if any run failed."""
+    arguments = _parse(argv)
+
+    from fgvc_lightning.ablation import launch, spec
+    from fgvc_lightning.ablation.manifest import FILE_NAME
+
+    out = arguments.out
+    require(not out.is_file(), f"--out {out} is a file")
+    require(not (out / "config.yaml").exists(), f"--out {out} holds a single run")
+    names = list(spec.packaged()) if arguments.name == "all" else [arguments.name]
+    paths = {name: spec.find(name) for name in names}
+    specs = {name: spec.load(path) for name, path in paths.items()}
+    # The server imports while we do. A sweep that has run before may not need it.
+    if not all((out / path.stem / FILE_NAME).exists() for path in paths.values()):
+        launch.start_server(engine)
+
+    from fgvc_lightning.ablation.budget import Budget
+    from fgvc_lightning.ablation.plan import Plan
+    from fgvc_lightning.ablation.sweep import Sweep
+
+    trainer: Any = import_module(engine)
+    overrides = {spec.option_name(k): v for k, v in arguments.overrides.items()}
+    sweeps = []
+    for name, content in specs.items():
+        if arguments.seeds:
+            content.seeds = list(range(arguments.seeds))
+        command = _command(name, arguments)
+        plan = Plan(content, out / paths[name].stem, overrides, trainer, command)
+        sweeps.append(Sweep(plan, arguments.keep))
+    for each in sweeps:
+        each.check()
+    budget = Budget(trainer, workers=arguments.workers, threads=arguments.threads)
+    # A scheduler's SIGTERM stops the trials as Ctrl-C does.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _print_plan(sweeps, budget, arguments)
+        if arguments.dry_run:
+            return 0
+        return max(_fill(each, budget, arguments.storage) for each in sweeps)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _print_plan(
+    sweeps: list["Sweep"], budget: "Budget", arguments: argparse.Namespace
+) -> None:
+    to_do, kept = {}, []
+    for each in sweeps:
+        runs = each.to_do()
+        print(each.describe(runs))
+        if arguments.dry_run and not each.plan.manifest.search:
+            print("".join(f"  {run.id}  {run.name}\n" for run in runs), end="")
+        to_do.update({run.id: run for run in runs})
+        kept += each.kept(runs)
+    if to_do:
+        cost = budget.describe(list(to_do.values()), kept, arguments.out)
+        print(f"{len(to_do)} to train, {cost}", flush=True)
+
+
+def _fill(each: "Sweep", budget: "Budget", storage: str | None) -> int:
+    from fgvc_lightning.ablation.study import open_store
+    from fgvc_lightning.report.summary import summarise
+    from fgvc_lightning.report.tables import markdown, write_tables
+
+    folder, manifest = each.plan.folder, each.plan.manifest
+    runs = each.to_do()
+    workers = budget.workers(runs)
+    with open_store(folder, storage) as store:
+        if runs:  # No table of other settings may stand beside this manifest.
+            manifest.write(folder)
+            write_tables(summarise(folder, manifest))
+        each.run(store, workers)
+    summary = summarise(folder, manifest)
+    print(f"\n{markdown(summary)}", flush=True)
+    write_tables(summary)
+    print(f"Tables: {folder / 'table'}.{{md,csv,tex}}")
+    failed = any(cell.status == "failed" for cell in summary.cells)
+    return int(failed or not summary.runs)
+
+
+def _command(name: str, arguments: argparse.Namespace) -> str:
+    """The options that decide the table. The storage URL may hold a password."""
+    options = {"out": arguments.out, "seeds": arguments.seeds, **arguments.overrides}
+    if arguments.threads > 1:
+        options["threads"] = arguments.threads
+    words = ["fgvc", "sweep", name]
+    for key, value in options.items():
+        if value is not None:
+            words += [f"--{key}", str(value)]
+    return shlex.join(words)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="fgvc sweep",
+        description="Fill an ablation table, or search. Run it again to resume.",
+        epilog="Any option of `fgvc fit` may follow, such as --preset fast, "
+        "--data.root DIR or --trainer.devices 2. Without data, the sweep is a demo.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("name", metavar="NAME|FILE", help="a packaged sweep (gamma, ...), all, or YAML")
+    add("--out", type=Path, default=Path("results"), help="default: results")
+    add("--seeds", type=_count, metavar="N", help="use the seeds 0 to N-1")
+    add(
+        "--workers",
+        type=_count,
+        metavar="N",
+        help="trials side by side; default: one a GPU, or one a core as memory allows",
+    )
+    add("--threads", type=_count, default=1, metavar="N", help="CPU threads a process")
+    add("--storage", metavar="URL", help="Optuna storage; default: a file in --out")
+    add(
+        "--keep",
+        choices=("none", "one", "all"),
+        default="one",
+        help="checkpoints to keep; default: one, of the default cell or the winner",
+    )
+    add("--dry-run", action="store_true", help="list what is left, its time and disk")
+    # Split first: argparse would take an override's value for the sweep's name.
+    own, overrides = [], {}
+    words = iter(argv)
+    for word in words:
+        option, has_value, value = word.partition("=")
+        if not option.startswith("--") or option in parser._option_string_actions:
+            own.append(word)
+            continue
+        if not has_value and (value := next(words, "--")).startswith("--"):
+            parser.error(f"{option} is not an option of a sweep, or lacks its value")
+        overrides[option.removeprefix("--")] = value
+    arguments = parser.parse_args(own)
+    arguments.overrides = overrides
+    return arguments
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 1000):
+        raise argparse.ArgumentTypeError(f"must be from 1 to 1000, got {text}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Statistics, tables and pages, made from what runs and sweeps left on disk."""

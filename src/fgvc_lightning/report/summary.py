@@ -1,0 +1,270 @@
+"""Everything that is known about a sweep, read from its folder. Scores are percent."""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fgvc_lightning.ablation.manifest import (
+    AxisEntry,
+    CellEntry,
+    Manifest,
+    read_manifest,
+    run_folder,
+)
+from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.report import stats
+from fgvc_lightning.runs import RunFolder
+
+
+@dataclass(frozen=True)
+class TestedRun:
+    """A finished run: its record, and the credit that it earned on each test photo."""
+
+    folder: RunFolder
+    result: dict[str, Any]
+    credit: np.ndarray
+
+    @property
+    def seed(self) -> int:
+        return self.result["config"]["seed_everything"]
+
+    @property
+    def score(self) -> float:
+        return float(self.credit.mean())
+
+    @property
+    def test_set(self) -> tuple[str, str, int]:
+        """Runs can be paired only if this is equal."""
+        fingerprint = self.result["data"]["test_fingerprint"]
+        return fingerprint, self.result["metric"], len(self.credit)
+
+
+@dataclass
+class Cell:
+    """One cell of a grid, or one trial of a search."""
+
+    at: dict[str, str]  # axis name -> level
+    name: str  # Such as "γ₂ = 0.2, γ₁ = 0.1".
+    # done, pending, failed, skipped or absent; in a search also tried or pruned.
+    status: str
+    reason: str  # Why it was skipped, or the causes of its failures.
+    runs: list[TestedRun]
+    folders: list[RunFolder]  # Of all its seeds, finished or not.
+    interval: stats.Interval | None
+    validation: float | None
+    paper: float | None
+    is_default: bool = False
+    comparison: stats.Comparison | None = None  # This cell minus its default.
+
+
+@dataclass
+class Summary:
+    """A sweep's table as data. `cells` run through the last axis first."""
+
+    folder: Path
+    manifest: Manifest  # name, title, source, command, preset, seeds, search, spec
+    cells: list[Cell]
+    winner: Cell | None = None  # From validation photos only.
+    verdict: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def axes(self) -> list[AxisEntry]:
+        return self.manifest.axes
+
+    @property
+    def runs(self) -> list[TestedRun]:
+        return [run for cell in self.cells for run in cell.runs]
+
+    @property
+    def metric(self) -> str:
+        """The score's name, for a heading."""
+        names = {"top1": "top-1", "balanced": "accuracy per class"}
+        found = dict.fromkeys(names[run.result["metric"]] for run in self.runs)
+        return " or ".join(found) or "top-1"
+
+
+def load_run(folder: RunFolder) -> TestedRun:
+    require(folder.result.exists(), f"{folder.path} holds no finished run")
+    result = folder.read_result() or {}
+    require(
+        "test/top1" in result["metrics"],
+        f"{folder.path} is not tested; run `fgvc test --ckpt_path {folder.checkpoint}`",
+    )
+    try:
+        rows = sorted(folder.read_predictions(), key=lambda row: row["path"])
+        labels, predicted = ([r[key] for r in rows] for key in ("label", "predicted"))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"cannot read {folder.predictions}: {error}") from error
+    metric = result["metric"]
+    credit = stats.photo_credit(labels, predicted, balanced=metric == "balanced")
+    require(
+        rows and abs(credit.mean() - 100 * result["metrics"][f"test/{metric}"]) < 1e-3,
+        f"{folder.predictions} does not give the score in {folder.result.name}",
+    )
+    return TestedRun(folder, result, credit)
+
+
+def paired_difference(
+    runs: list[TestedRun], others: list[TestedRun]
+) -> np.ndarray | None:
+    """`runs` minus `others` on the seeds that both have, if the test photos agree."""
+    by_seed = {other.seed: other for other in others}
+    pairs = [(run, by_seed[run.seed]) for run in runs if run.seed in by_seed]
+    if not pairs or any(run.test_set != other.test_set for run, other in pairs):
+        return None
+    return np.stack([run.credit - other.credit for run, other in pairs])
+
+
+def load_summary(folder: Path) -> Summary:
+    """Read the sweep in OUT/NAME, finished or not."""
+    return summarise(folder.resolve(), read_manifest(folder))
+
+
+def summarise(folder: Path, manifest: Manifest) -> Summary:
+    """Read and compare the runs that `manifest` lists."""
+    cells = [_load_cell(folder, manifest, entry) for entry in manifest.cells]
+    summary = Summary(folder, manifest, cells)
+    differences = {}
+    for index, (cell, entry) in enumerate(zip(cells, manifest.cells, strict=True)):
+        cell.is_default = entry.reference == index
+        if entry.reference is not None and not cell.is_default:
+            difference = paired_difference(cell.runs, cells[entry.reference].runs)
+            if difference is not None:
+                differences[index] = difference
+    comparisons = stats.compare(list(differences.values()))
+    for index, comparison in zip(differences, comparisons, strict=True):
+        cells[index].comparison = comparison
+    summary.winner = _winner(summary)
+    summary.verdict = " ".join(filter(None, (_differences(summary), _choice(summary))))
+    summary.notes = _notes(summary)
+    return summary
+
+
+def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
+    folders = [run_folder(folder, run_id) for run_id in entry.runs.values()]
+    # A search reports the test score of its winner alone.
+    runs = [load_run(f) for f in folders if not entry.state and f.is_tested()]
+    results = [run.result for run in runs]
+    if manifest.search:
+        first = (
+            folders[0].read_result() if folders and entry.state != "pruned" else None
+        )
+        results = [first] if first else []
+    held_out = [r["metrics"].get(f"val/{r['metric']}") for r in results]
+    tested = {run.folder for run in runs}
+    failed: dict[str, list[str]] = {}
+    for (seed, run_id), run in zip(entry.runs.items(), folders, strict=True):
+        if run_id in manifest.failures and run not in tested:
+            failed.setdefault(manifest.failures[run_id], []).append(str(seed))
+    causes = [f"{cause} (seed {', '.join(seeds)})" for cause, seeds in failed.items()]
+    progress = "done" if len(runs) == len(folders) else "pending"
+    labels = {axis.name: axis.label for axis in manifest.axes}
+    return Cell(
+        at=entry.at,
+        name=", ".join(f"{labels[name]} = {level}" for name, level in entry.at.items()),
+        status="failed" if causes else entry.state or progress,
+        reason="; ".join(causes) or entry.reason,
+        runs=runs,
+        folders=folders,
+        interval=stats.interval(np.stack([r.credit for r in runs])) if runs else None,
+        validation=100 * statistics.fmean(held_out) if _all_known(held_out) else None,
+        paper=entry.paper,
+    )
+
+
+def _all_known(values: list[Any]) -> bool:
+    return bool(values) and None not in values
+
+
+def _winner(summary: Summary) -> Cell | None:
+    """The best finished cell on validation photos, if all were scored on the same."""
+    done = [cell for cell in summary.cells if cell.status == "done"]
+    if summary.manifest.search:
+        return next(iter(done), None)
+    data = {repr(cell.runs[0].result["data"]) for cell in done}
+    if len(done) < 2 or len(data) > 1 or not _all_known([c.validation for c in done]):
+        return None
+    # A tie goes to the default.
+    return max(done, key=lambda c: (round(c.validation or 0, 4), c.is_default))
+
+
+def _differences(summary: Summary) -> str:
+    compared = [(c.name, c.comparison) for c in summary.cells if c.comparison]
+    if not compared:
+        return ""
+    repeated = [(name, found) for name, found in compared if found.seeds > 1]
+    if not repeated:
+        margin = statistics.median(found.margin for _, found in compared)
+        return (
+            "One seed cannot show whether a difference is real: use --seeds 3 or more. "
+            f"The choice of test photos alone hides differences under {margin:.1f} "
+            "points."
+        )
+    real = [(name, found) for name, found in repeated if found.differs]
+    unseen = [found for _, found in repeated if not found.differs]
+    sentence = "No cell differs from the default"
+    if real:
+        listed = "; ".join(f"{n} ({found.difference:+.2f})" for n, found in real[:6])
+        verb = "differs" if len(real) == 1 else "differ"
+        sentence = f"{len(real)} of {len(compared)} cells {verb} from the default: "
+        sentence += listed + " and more" * (len(real) > 6)
+    if not unseen:
+        return f"{sentence}."
+    margin = statistics.median(found.margin for found in unseen)
+    seeds = statistics.mode(found.seeds for found in unseen)
+    return (
+        f"{sentence}{'. D' if real else '; d'}ifferences under about {margin:.1f} "
+        f"points cannot be seen with {seeds} seeds and these test photos."
+    )
+
+
+def _choice(summary: Summary) -> str:
+    if winner := summary.winner:
+        sentence = f"Best on validation photos: {winner.name} ({winner.validation:.2f})"
+        if summary.manifest.search:
+            return f"{sentence}. Only this trial was tested."
+        found = winner.comparison
+        if found and found.differs and found.difference > 0:
+            return f"{sentence}, and the test photos confirm that it beats the default."
+        return f"{sentence}, a lead that may be luck."
+    if summary.runs and all(cell.validation is None for cell in summary.cells):
+        return "No winner is named, because no photos were held out to choose on."
+    return ""
+
+
+def _notes(summary: Summary) -> list[str]:
+    manifest, notes = summary.manifest, []
+    protocols = (_protocol(run.result) for run in summary.runs)
+    if manifest.preset == "demo":
+        notes.append(
+            "This is a demo, with a small model and few epochs: it shows that the "
+            "sweep runs, and says nothing about the methods at full size."
+        )
+    if trained := "; ".join(dict.fromkeys(protocols)):
+        notes.append(f"Ours (preset {manifest.preset}): {trained}.")
+    if any(cell.paper is not None for cell in summary.cells):
+        source = "; ".join(filter(None, (manifest.source, manifest.paper_setting)))
+        notes.append(
+            f"Paper: as published, in its own setting ({source or 'unnamed'})."
+        )
+    for status in ("failed", "absent", "skipped"):
+        reasons: dict[str, list[str]] = {}
+        for cell in summary.cells:
+            if cell.status == status:
+                reasons.setdefault(cell.reason, []).append(cell.name)
+        for reason, names in reasons.items():
+            which = "; ".join(names) if len(names) < 3 else f"{len(names)} cells"
+            notes.append(f"{status.title()} ({which}){': ' * bool(reason)}{reason}.")
+    return notes + manifest.notes
+
+
+def _protocol(result: dict[str, Any]) -> str:
+    config, data = result["config"], result["data"]
+    return (
+        f"{config['model']['init_args']['backbone']} at {config['data']['image_size']} "
+        f"px on {data['kind']} data with {len(result['classes'])} classes"
+    )
