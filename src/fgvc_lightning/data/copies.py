@@ -66,7 +66,7 @@ def lookalike_pairs(files: Sequence[str], memory: FileMemory) -> list[Pair]:
     waves = dctn(looks, axes=(1, 2), norm="ortho", overwrite_x=True)
     # Mirroring a picture negates its odd horizontal waves. So the sizes of the
     # longest waves ignore it, and are never further apart than the thumbnails.
-    mirror = np.resize(np.float32([1, -1]), SIDE)
+    mirror = np.resize(np.array([1, -1], np.float32), SIDE)
     outline = np.abs(waves[usable, :5, :5]).reshape(len(usable), -1)
     tree = KDTree(outline)
 

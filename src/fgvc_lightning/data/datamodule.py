@@ -1,7 +1,7 @@
 """The one LightningDataModule."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pytorch_lightning import LightningDataModule
@@ -155,6 +155,18 @@ class FGVCDataModule(LightningDataModule):
             samples[:] = [s._replace(label=labels[old[s.label]]) for s in samples]
         self.class_names = list(names)
 
+    def digests(self, split: str) -> list[str]:
+        """A hash of each photo's content, in the order of `samples`."""
+        return self._memory.digests([sample.file for sample in self.samples(split)])
+
+    def exclude(self, split: str, digests: Collection[str]) -> int:
+        """Remove the photos with these contents from a split, and count them."""
+        unwanted = set(digests)
+        photos = list(zip(self.samples(split), self.digests(split), strict=True))
+        self._splits[split] = [s for s, digest in photos if digest not in unwanted]
+        self._prepared.pop(split, None)
+        return len(photos) - len(self._splits[split])
+
     def fingerprint(self, splits: Sequence[str]) -> str:
         """Hash the class names and these splits' names, labels and photo contents."""
         parts: list[object] = [self.class_names, self.crop_bottom]
@@ -198,7 +210,7 @@ class FGVCDataModule(LightningDataModule):
                 self._memory.recall("decoding", lambda f: load_image(f).mode, files)
                 self._prepared[split] = []
             else:
-                digests = self._memory.digests(files)
+                digests = self.digests(split)
                 self._cache.fill(files, digests)
                 self._prepared[split] = digests
 

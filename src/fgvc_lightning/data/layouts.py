@@ -1,5 +1,6 @@
 """Recognises a dataset from what lies in its folder."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def read_dataset(root: str | Path, kind: str | None = None) -> Index:
 def _read_folder(root: Path, kind: str | None) -> Index:
     if kind == "folders":
         return read_folders(root)
-    found = _find_benchmarks(root)
+    found = find_benchmarks(root)
     chosen = {folder: name for folder, name in found.items() if kind in (None, name)}
     listing = some(f"{name} in {folder}" for folder, name in found.items())
     require(
@@ -61,8 +62,8 @@ def _read_folder(root: Path, kind: str | None) -> Index:
     return index
 
 
-def _find_benchmarks(root: Path) -> dict[Path, str]:
-    """Look in `root`, or else where an archive unpacks: one folder down."""
+def find_benchmarks(root: Path) -> dict[Path, str]:
+    """Give each benchmark's folder and kind: `root`, or else those one folder down."""
     below = [Path(entry.path) for entry in visible_entries(root) if entry.is_dir()]
     for folders in ([root], below):
         found: dict[Path, str] = {}
@@ -81,6 +82,7 @@ def _check_names(index: Index) -> None:
     require(not twice, f"{index.root} names two classes alike: {some(twice)}")
     spellings = defaultdict(list)
     for name in index.class_names:
-        spellings["".join(name.casefold().replace("_", " ").split())].append(repr(name))
+        plain = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
+        spellings["".join(plain.split())].append(repr(name))
     alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
     index.warn("separate classes that differ only in case or spacing", alike)
