@@ -19,7 +19,7 @@ axes:
       ResNet-50: resnet50.tv_in1k
     extra:
       ResNet-50: {data.image_size: 448}
-    demo: [tiny_resnet]
+    in_demo: false
 default: {method: Backbone}
 seeds: [0, 1, 2]
 paper_setting: CUB-200-2011, one run

@@ -10,7 +10,7 @@ from pathlib import Path
 from fgvc_lightning.cli.sweep import sweep
 from fgvc_lightning.files import read_csv
 
-ENGINE = "tests.toy_engine"
+ENGINE = ["tests.toy_engine"]
 SKILLS = {"skill": {"key": "model.skill", "values": [0.3, 0.7]}}
 
 

@@ -43,6 +43,10 @@ def resolve(args):
     return {**config, "model": {"class_path": model, "init_args": config["model"]}}
 
 
+def forget_data():
+    pass
+
+
 def run_id(config):
     parts = [config[key] for key in ("model", "data", "seed_everything")]
     text = json.dumps([*parts, config["trainer"]["max_epochs"]])
@@ -79,12 +83,12 @@ def train(config, folder, test, threads):
         child.wait()
     if rank != "0":
         return
-    _fail(model["fault"])
     for epoch in range(len(run.read_history()), config["trainer"]["max_epochs"]):
         time.sleep(model["pause"])
-        write_text(run.checkpoint, "weights")
         rows = [(done, model["skill"]) for done in range(epoch + 1)]
         write_csv(run.history, ("epoch", "val/top1"), rows)
+        _fail(model["fault"])
+        write_text(run.checkpoint, "weights")
     metrics = {"val/top1": model["skill"]} if config["data"]["val_fraction"] else {}
     if test:
         luck = random.Random(run_id(config))
@@ -106,7 +110,12 @@ def write_run(folder, right, config=None, metrics=(), fingerprint="photos"):
             "metric": "top1",
             "metrics": {**dict(metrics), "test/top1": sum(right) / len(right)},
             "classes": ["a", "b"],
-            "data": {"kind": "toy", "test_fingerprint": fingerprint},
+            "data": {
+                "kind": "toy",
+                "counts": {"train": 1, "val": 1, "test": len(right)},
+                "train_fingerprint": "",
+                "test_fingerprint": fingerprint,
+            },
         }
     )
     return folder

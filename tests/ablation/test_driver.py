@@ -52,7 +52,7 @@ def test_failed_cells_show_their_cause_and_the_others_go_on(tmp_path, capsys):
         assert row["status"].startswith(f"failed: {cause}") and cause in printed
         assert row["mean"] == ""
     attempts = sorted(log.count("rank 0") for log in logs(spec).values())
-    assert attempts == [1, 1, 1, 1, 3, 3, 3]
+    assert attempts == [1, 1, 1, 1, 4, 4, 4]
 
 
 def test_checkpoints_stay_only_if_some_sweep_asked(tmp_path):

@@ -14,7 +14,7 @@ BACKBONES = {
         "key": "model.backbone",
         "values": {"Big": "big", "Wide": "wide"},
         "extra": {"Wide": {"data.image_size": 448}},
-        "demo": ["tiny"],
+        "in_demo": False,
     }
 }
 DATASETS = {"data": {"key": "data.dataset", "values": {"CUB": "cub", "Dogs": "dogs"}}}
@@ -80,7 +80,7 @@ def test_an_option_that_no_cell_has_is_refused(axes):
 
 
 def test_backbones_in_the_demo_at_full_size_and_overridden():
-    assert settings(plan(BACKBONES), "model", "backbone") == ["tiny"]
+    assert settings(plan(BACKBONES), "model", "backbone") == ["toy"]
     assert settings(plan(BACKBONES, {"data.root": "x"}), "data", "image_size") == [
         8,
         448,

@@ -70,7 +70,7 @@ class Budget:
         if len(costs) < len(runs):
             return f"{where}. Time and disk are unknown: a trial step failed."
         devices = len(workers.gpus) or max(_cores() // self._threads, 1)
-        busy = min(min(workers.count, len(runs)) * workers.ranks, devices)
+        busy = min(workers.count, len(runs), devices / workers.ranks)
         seconds = sum(cost.seconds for cost in costs.values()) / busy
         stays = RECORD_BYTES * len(runs)
         stays += sum(costs[run.id].checkpoint_bytes for run in kept if run.id in costs)
@@ -93,7 +93,6 @@ class Budget:
         kind = repr((config["model"]["class_path"], network, config["data"]))
         kind += repr(config["trainer"])
         if kind not in self._costs:
-            launch.start_server(self._engine.__name__)
             with tempfile.TemporaryDirectory() as folder:
                 trial = launch.Launch(
                     self._engine.measure,

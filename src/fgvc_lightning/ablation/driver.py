@@ -38,21 +38,20 @@ class _Job:
     run: Run
     trial: launch.Launch
     attempt: int
-    epochs_at_start: int
+    epochs: int  # The most that earlier attempts finished.
 
 
 def drive(queue: Queue, engine: Engine, workers: Workers, title: str) -> None:
     """Run everything in `queue`. However this ends, it leaves no process behind."""
     jobs: dict[int, _Job] = {}
 
-    def start(worker: int, run: Run, attempt: int = 1) -> None:
+    def start(worker: int, run: Run, attempt: int = 1, epochs: int = 0) -> None:
         folder = run.folder
         if not folder.checkpoint.exists():
             # A search trained it and freed its disk; testing takes training again.
             folder.result.unlink(missing_ok=True)
             folder.history.unlink(missing_ok=True)
-        launch.start_server(engine.__name__)
-        epochs = len(folder.read_history())
+        epochs = max(epochs, len(folder.read_history()))
         trial = launch.Launch(
             engine.train,
             (run.config, folder.path, run.test, workers.threads),
@@ -75,10 +74,11 @@ def drive(queue: Queue, engine: Engine, workers: Workers, title: str) -> None:
                 _say(f"{run.name}: {'pruned' if hopeless else 'done'}")
             return
         failure = job.trial.failure or launch.Failure("ended without a result", 2)
-        advanced = len(run.folder.read_history()) > job.epochs_at_start
+        epochs = max(job.epochs, len(run.folder.read_history()))
+        advanced = epochs > job.epochs
         if not failure.will_recur and (advanced or job.attempt < ATTEMPTS):
             _say(f"{run.name}: {failure.cause}; resuming")
-            start(worker, run, 1 if advanced else job.attempt + 1)
+            start(worker, run, 1 if advanced else job.attempt + 1, epochs)
         else:
             _say(f"{run.name}: {failure.cause} (see {run.folder.path / 'log.txt'})")
             queue.settle(run, failure.cause)

@@ -10,7 +10,7 @@ from fgvc_lightning.runs import Config
 
 @dataclass(frozen=True)
 class Cost:
-    """What one run takes, in one process."""
+    """What one run takes. The memory is that of each of its processes."""
 
     seconds: float
     checkpoint_bytes: int
@@ -18,9 +18,10 @@ class Cost:
 
 
 class Engine(Protocol):
-    """A module with these functions. It is imported once for all trials."""
+    """A module with these functions."""
 
-    __name__: str
+    def forget_data(self) -> None:
+        """Look at the datasets afresh from now on."""
 
     def resolve(self, args: Sequence[str]) -> Config:
         """Turn arguments of `fgvc fit` into settings."""

@@ -18,7 +18,8 @@ KEEP_MARKER = "keep-checkpoint"
 def discard_checkpoint(folder: RunFolder) -> None:
     """Free a finished run's disk, unless any sweep asked to keep its checkpoint."""
     if not (folder.path / KEEP_MARKER).exists():
-        folder.checkpoint.unlink(missing_ok=True)
+        for file in (folder.checkpoint, *folder.path.glob(".partial-*.ckpt")):
+            file.unlink(missing_ok=True)
 
 
 def keep_checkpoint(folder: RunFolder) -> None:

@@ -22,7 +22,9 @@ from typing import Any
 
 from fgvc_lightning.errors import DivergedError
 
-_CONTEXT = multiprocessing.get_context("forkserver")
+# On macOS a forked process cannot use the GPU, so each trial imports for itself.
+_FORKS = sys.platform == "linux"
+_CONTEXT: Any = multiprocessing.get_context("forkserver" if _FORKS else "spawn")
 _NO_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory")
 _NO_DISK = tuple(
     os.strerror(e).lower() for e in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -40,9 +42,15 @@ class Failure:
         return self.precedence == 0
 
 
-def start_server(module: str) -> None:
-    """Start importing `module` in the fork server, unless it runs. Returns at once."""
-    _CONTEXT.set_forkserver_preload([__name__, module])
+def preload(modules: Sequence[str]) -> None:
+    """Name the modules that the fork server imports when it starts."""
+    _CONTEXT.set_forkserver_preload([__name__, *modules])
+
+
+def start_server() -> None:
+    """Start the fork server, unless it runs. Returns while it is still importing."""
+    if not _FORKS:
+        return
     # The server inherits this, and so prints no traceback on an early Ctrl-C.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
@@ -84,6 +92,7 @@ class Launch:
         if gpus:
             shared["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         try:
+            start_server()
             log.parent.mkdir(parents=True, exist_ok=True)
             for rank in map(str, range(ranks)):
                 reader, writer = _CONTEXT.Pipe(duplex=False)
@@ -182,8 +191,8 @@ def _rank(
     threading.Thread(target=_end_with_driver, daemon=True).start()
     os.environ.clear()
     os.environ.update(variables)
-    # Loader processes would otherwise each start a fork server of their own.
-    multiprocessing.set_start_method("fork", force=True)
+    if _FORKS:  # Loader processes would otherwise start a fork server of their own.
+        multiprocessing.set_start_method("fork", force=True)
     try:
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)

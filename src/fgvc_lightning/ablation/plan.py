@@ -59,13 +59,14 @@ class Plan:
             seeds = [int(seed)]
         self._options_of: dict[str, set[str]] = {}
         self._used: set[str] = set()
+        self._usual = self._resolve(self._pick("preset", "data.root", "config"))
         self.manifest = Manifest(
             name=self.folder.name,
             title=spec.title or self.folder.name,
             source=spec.source,
             paper_setting=spec.paper_setting,
             command=self.command,
-            preset=self._resolve(self._pick("preset", "data.root", "config"))["preset"],
+            preset=self._usual["preset"],
             search=spec.search is not None,
             study=self.folder.name,
             seeds=seeds,
@@ -169,23 +170,30 @@ class Plan:
                 cell.runs = {run.config["seed_everything"]: run.id for run in runs}
                 self.runs += runs
         require(self.runs, f"every cell of {manifest.name} is skipped")
+        manifest.preset = ", ".join(sorted({run.config["preset"] for run in self.runs}))
         # One seed of every cell first, so that a sweep stopped early has a whole table.
         self.runs.sort(key=lambda r: manifest.seeds.index(r.config["seed_everything"]))
         self._choose_references()
 
     def _levels(self, name: str, axis: Axis) -> dict[str, Settings]:
         """An axis's levels. An override of its one option narrows it to that value."""
-        levels = axis.levels(demo=self.manifest.preset == "demo")
+        levels = axis.levels()
         if axis.key is None:
             self._refuse_clash(name, self.spec.varied()[name])
         elif axis.key in self.overrides:
             typed = self.overrides[axis.key]
             levels = {
                 level: settings
-                for level, settings in {**axis.levels(), **levels}.items()
+                for level, settings in levels.items()
                 if _same(as_text(settings[axis.key]), typed)
             } or {typed: {axis.key: typed}}
             self._note(f"--{axis.key} narrows the axis {name} to {', '.join(levels)}.")
+        elif self.manifest.preset == "demo" and not axis.in_demo:
+            section, _, option = axis.key.partition(".")
+            usual = self._usual[section]
+            value = as_text(usual.get("init_args", usual).get(option))
+            levels = {value: {axis.key: value}}
+            self._note(f"The demo does not vary {name}.")
         return self._locate(levels) if axis.key == "data.dataset" else levels
 
     def _locate(self, levels: dict[str, Settings]) -> dict[str, Settings]:

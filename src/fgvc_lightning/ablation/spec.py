@@ -52,29 +52,28 @@ class Axis(_Strict):
     label: str = ""
     key: Option | None = None
     values: Values | None = None
-    demo: Values | None = None
+    in_demo: bool = True
     extra: dict[str, Settings] = {}
     choices: Annotated[dict[str, Settings], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if self.choices:
-            alone = not (self.key or self.values or self.demo or self.extra)
+            alone = not (self.key or self.values or self.extra) and self.in_demo
             require(alone, "`choices` goes with `label` only")
         else:
             require(self.key and self.values, "give `key` and `values`, or `choices`")
-        for values in (self.values, self.demo):
-            distinct = len(set(map(as_text, values or ())))
-            require(distinct == len(values or ()), "a value is listed twice")
+        distinct = len(set(map(as_text, self.values or ())))
+        require(distinct == len(self.values or ()), "a value is listed twice")
         for name in self.extra:
             require(name in self.levels(), f"`extra` names {name}, which is no value")
         return self
 
-    def levels(self, *, demo: bool = False) -> dict[str, Settings]:
+    def levels(self) -> dict[str, Settings]:
         """Each row or column by name, with the options that it sets."""
         if self.choices:
             return self.choices
-        values = (demo and self.demo) or self.values or []
+        values = self.values or []
         named = values.items() if isinstance(values, dict) else ((v, v) for v in values)
         return {as_text(name): {str(self.key): value} for name, value in named}
 

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from fgvc_lightning.ablation.budget import Budget
     from fgvc_lightning.ablation.sweep import Sweep
 
-ENGINE = "fgvc_lightning.cli.engine"
+# The module that trains, then what every trial would otherwise import for itself.
+ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb")
 
 
-def sweep(argv: Sequence[str], engine: str = ENGINE) -> int:
-    """Run the command, with the module that trains. Returns 1 if any run failed."""
+def sweep(argv: Sequence[str], engine: Sequence[str] = ENGINE) -> int:
+    """Run the command. Returns 1 if any run failed."""
     arguments = _parse(argv)
 
     from fgvc_lightning.ablation import launch, spec
@@ -30,15 +31,17 @@ def sweep(argv: Sequence[str], engine: str = ENGINE) -> int:
     names = list(spec.packaged()) if arguments.name == "all" else [arguments.name]
     paths = {name: spec.find(name) for name in names}
     specs = {name: spec.load(path) for name, path in paths.items()}
+    launch.preload(engine)
     # The server imports while we do. A sweep that has run before may not need it.
     if not all((out / path.stem / FILE_NAME).exists() for path in paths.values()):
-        launch.start_server(engine)
+        launch.start_server()
 
     from fgvc_lightning.ablation.budget import Budget
     from fgvc_lightning.ablation.plan import Plan
     from fgvc_lightning.ablation.sweep import Sweep
 
-    trainer: Any = import_module(engine)
+    trainer: Any = import_module(engine[0])
+    trainer.forget_data()
     overrides = {spec.option_name(k): v for k, v in arguments.overrides.items()}
     sweeps = []
     for name, content in specs.items():

@@ -185,7 +185,7 @@ def _winner(summary: Summary) -> Cell | None:
     done = [cell for cell in summary.cells if cell.status == "done"]
     if summary.manifest.search:
         return next(iter(done), None)
-    data = {repr(cell.runs[0].result["data"]) for cell in done}
+    data = {cell.runs[0].result["data"]["train_fingerprint"] for cell in done}
     if len(done) < 2 or len(data) > 1 or not _all_known([c.validation for c in done]):
         return None
     # A tie goes to the default.
@@ -266,5 +266,7 @@ def _protocol(result: dict[str, Any]) -> str:
     config, data = result["config"], result["data"]
     return (
         f"{config['model']['init_args']['backbone']} at {config['data']['image_size']} "
-        f"px on {data['kind']} data with {len(result['classes'])} classes"
+        f"px on {data['kind']} data with {len(result['classes'])} classes "
+        f"({data['counts']['train']:,} training and {data['counts']['test']:,} test "
+        f"photos), max_epochs {config['trainer']['max_epochs']}"
     )

@@ -1,0 +1,96 @@
+"""The training code as a sweep sees it: an `ablation.engine.Engine`."""
+
+import resource
+import sys
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+
+from fgvc_lightning.ablation.engine import Cost
+from fgvc_lightning.data.images import visible_entries
+from fgvc_lightning.data.layouts import find_benchmarks
+from fgvc_lightning.errors import require
+from fgvc_lightning.experiment import checks, identity
+from fgvc_lightning.experiment.config import resolve
+from fgvc_lightning.experiment.estimate import estimate
+from fgvc_lightning.experiment.hardware import device_type, process_count
+from fgvc_lightning.experiment.identity import run_id
+from fgvc_lightning.experiment.run import trial
+from fgvc_lightning.runs import Config
+
+__all__ = ["process_count", "resolve", "run_id"]
+
+# On a CPU the estimate's steps take at least this much of a batch.
+_MEASURED_PIXELS = 2**18
+
+
+def forget_data() -> None:
+    identity.forget_data()
+    _benchmarks.cache_clear()
+
+
+def check(config: Config) -> None:
+    trainer = config["trainer"]
+    require(
+        str(trainer.get("devices", 1)).lstrip("-").isalnum(),
+        "--trainer.devices is a count in a sweep; choose GPUs by CUDA_VISIBLE_DEVICES",
+    )
+    require(
+        trainer.get("num_nodes", 1) == 1,
+        "--trainer.num_nodes: a run of a sweep stays on one machine; sweep on each",
+    )
+    require(not trainer.get("fast_dev_run"), "--trainer.fast_dev_run leaves no result")
+    checks.check(config, processes=process_count(config))
+
+
+def find_benchmark(root: Path, kind: str) -> Path | None:
+    found = [folder for folder, name in _benchmarks(root).items() if name == kind]
+    require(
+        len(found) < 2,
+        f"{root} holds {kind} twice ({', '.join(map(str, found[:2]))}); "
+        "give --data.root a folder with one of each",
+    )
+    return found[0] if found else None
+
+
+@cache
+def _benchmarks(root: Path) -> dict[Path, str]:
+    if not root.is_dir():
+        return {}
+    found = find_benchmarks(root)
+    if root in found:
+        return found
+    for entry in visible_entries(root):  # Each may be nested as its archive unpacks.
+        if entry.is_dir():
+            found |= find_benchmarks(Path(entry.path))
+    return found
+
+
+def gpu_count(config: Config) -> int:
+    device = device_type(config)
+    return torch.cuda.device_count() if device == "cuda" else int(device == "mps")
+
+
+def measure(config: Config, threads: int) -> Cost:
+    torch.set_num_threads(threads)
+    before = psutil.Process().memory_info().rss
+    seconds, checkpoint_bytes = estimate(config)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    growth = max(peak * (1 if sys.platform == "darwin" else 1024) - before, 0)
+    if device_type(config) == "cpu":
+        data = config["data"]
+        pixels = data["batch_size"] / process_count(config) * data["image_size"] ** 2
+        growth *= max(pixels / _MEASURED_PIXELS, 1)
+    return Cost(seconds, checkpoint_bytes, int(before + growth + checkpoint_bytes))
+
+
+def train(config: Config, folder: Path, test: bool, threads: int) -> None:
+    torch.set_num_threads(threads)
+    require(
+        run_id(config) == folder.name,
+        "the photos or weights changed while the sweep ran; sweep again",
+    )
+    trainer = {**config["trainer"], "enable_progress_bar": False}
+    trial({**config, "trainer": trainer}, folder, test=test)
