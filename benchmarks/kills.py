@@ -21,7 +21,7 @@ import psutil
 VICTIMS = ("driver", "rank", "trial", "fork server")
 SPEC = """
 base: sfinet
-set: {{data.image_size: 32, data.generated_per_class: 8, trainer.max_epochs: 3}}
+set: {{data.image_size: 32, data.generated_per_class: 8, trainer.max_epochs: 6}}
 axes:
   gamma1: {{key: model.gamma1, values: [0.05, 0.2]}}
 seeds: {seeds}
@@ -44,19 +44,17 @@ def survivors(folder: Path, patience: float = 0) -> list[psutil.Process]:
 
 
 def strike(
-    driver: subprocess.Popen, victim: str, rng: random.Random, sent: int
+    driver: subprocess.Popen, victim: str, sent: int, rng: random.Random
 ) -> bool:
     """Signal one part of a sweep that is training. False if there is none now."""
     try:
         servers = [p for p in psutil.Process(driver.pid).children() if p.children()]
-        ranks = [rank for server in servers for rank in server.children()]
+        logs = {rank: _log(rank) for server in servers for rank in server.children()}
+        ranks = [rank for rank, log in logs.items() if log.parent.parent.name == "runs"]
         if not ranks:
             return False
         chosen = rng.choice(ranks)
-        log = _log(chosen)
-        if log.parent.parent.name != "runs":
-            return False
-        trial = [r for r in ranks if _log(r) == log]
+        trial = [rank for rank in ranks if logs[rank] == logs[chosen]]
         targets = {"driver": [driver], "rank": [chosen], "trial": trial}
         for target in targets.get(victim, servers):
             target.send_signal(sent)
@@ -82,13 +80,16 @@ def disturb(
             )
             try:
                 while struck.total() < kills and driver.poll() is None:
-                    time.sleep(rng.uniform(0, pause))
+                    time.sleep(0.02)
                     victim = VICTIMS[struck.total() % len(VICTIMS)]
                     sent = rng.choice([signal.SIGKILL, signal.SIGTERM])
-                    if strike(driver, victim, rng, sent):
+                    # The first strike waits until there is something to resume.
+                    begun = any(out.glob("runs/*/last.ckpt"))
+                    if begun and strike(driver, victim, sent, rng):
                         struck[f"{sent.name} to the {victim}"] += 1
                         if victim == "driver":
                             break
+                        time.sleep(rng.uniform(0, pause))
                 code = driver.wait(timeout=3600)
             finally:
                 driver.kill()
@@ -109,7 +110,13 @@ def finished_trials(folder: Path, storage: str | None) -> Counter[str]:
 
 
 def check(
-    folder: Path, *, kills: int, seeds: int, workers: int, storage: str | None = None
+    folder: Path,
+    *,
+    kills: int,
+    pause: float,
+    seeds: int,
+    workers: int,
+    storage: str | None = None,
 ) -> Counter[str]:
     """Sweep two cells on two ranks, calmly and under fire, and compare the results."""
     spec = folder / f"kills-{os.getpid()}.yaml"
@@ -117,10 +124,7 @@ def check(
     sweep = [sys.executable, "-m", "fgvc_lightning", "sweep", str(spec)]
     sweep += ["--trainer.devices", "2"]
     calm, rough = folder / "calm", folder / "rough"
-    started = time.monotonic()
     disturb([*sweep, "--out", str(calm), "--workers", "1"], calm, 0, 0)
-    # Spread the strikes over about half of the work.
-    pause = min((time.monotonic() - started) / (kills + 1), 3)
     options = ["--out", str(rough), "--workers", str(workers)]
     options += ["--storage", storage] if storage else []
     struck = disturb([*sweep, *options], rough, kills, pause)
@@ -138,12 +142,13 @@ def check(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--pause", type=float, default=6, help="longest, in seconds")
     parser.add_argument("--seeds", type=int, default=12)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--storage")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        struck = check(Path(folder), **vars(arguments))
+        struck = check(Path(folder).resolve(), **vars(arguments))
     for strike_kind, count in sorted(struck.items()):
         print(f"{count:4}  {strike_kind}")
     print(

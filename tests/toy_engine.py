@@ -83,6 +83,9 @@ def train(config, folder, test, threads):
         child.wait()
     if rank != "0":
         return
+    if model["fault"] == "crowded" and not (folder / "tried").exists():
+        write_text(folder / "tried", "")
+        raise MemoryError
     for epoch in range(len(run.read_history()), config["trainer"]["max_epochs"]):
         time.sleep(model["pause"])
         rows = [(done, model["skill"]) for done in range(epoch + 1)]

@@ -44,7 +44,7 @@ def test_failed_cells_show_their_cause_and_the_others_go_on(tmp_path, capsys):
     }
     faults = {"fault": {"key": "model.fault", "values": [*causes, "none"]}}
     spec = write_spec(tmp_path, axes=faults, seeds=[0])
-    assert run(spec, "--trainer.devices", 2) == 1
+    assert run(spec, "--trainer.devices", 2, "--workers", 1) == 1
     *failed, fine = table(spec)
     assert fine["status"] == "done"
     printed = capsys.readouterr().out
@@ -53,6 +53,12 @@ def test_failed_cells_show_their_cause_and_the_others_go_on(tmp_path, capsys):
         assert row["mean"] == ""
     attempts = sorted(log.count("rank 0") for log in logs(spec).values())
     assert attempts == [1, 1, 1, 1, 4, 4, 4]
+
+
+def test_a_run_that_its_neighbours_crowded_out_is_tried_alone(tmp_path):
+    spec = write_spec(tmp_path, axes=SKILLS, set={"model.fault": "crowded"}, seeds=[0])
+    assert run(spec, "--workers", 2) == 0
+    assert [log.count("rank 0") for log in logs(spec).values()] == [2, 2]
 
 
 def test_checkpoints_stay_only_if_some_sweep_asked(tmp_path):

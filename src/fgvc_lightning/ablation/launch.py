@@ -6,6 +6,7 @@ starts in a tenth of a second and shares no state with the one before.
 
 import atexit
 import errno
+import gc
 import multiprocessing
 import os
 import signal
@@ -60,11 +61,13 @@ def start_server() -> None:
 
 
 @atexit.register
-def _stop_server() -> None:
-    # Left alone, it would finish its imports before noticing that we have gone.
-    if pid := forkserver._forkserver._forkserver_pid:  # type: ignore[attr-defined]
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+def stop_server() -> None:
+    """End it now: left alone, it would finish importing before it missed us."""
+    server: Any = forkserver._forkserver
+    if server._forkserver_pid:
+        with suppress(OSError):
+            os.kill(server._forkserver_pid, signal.SIGKILL)
+            server._stop()
 
 
 class Launch:
@@ -154,18 +157,22 @@ def wait(launches: Iterable[Launch], timeout: float) -> None:
 
 def explain(error: BaseException) -> Failure:
     """Name the cause of an error, in one line."""
-    line = (str(error).strip().splitlines() or [""])[0][:300]
+    line = _first_line(error)
     if isinstance(error, DivergedError):
         return Failure(f"diverged: {line}", 0)
     link: BaseException | None = error
     while link is not None:
         text = str(link).lower()
         if isinstance(link, MemoryError) or any(sign in text for sign in _NO_MEMORY):
-            return Failure(f"out of memory: {line or 'MemoryError'}", 0)
+            return Failure(f"out of memory: {_first_line(link) or 'MemoryError'}", 0)
         if any(sign in text for sign in _NO_DISK):
-            return Failure(f"out of disk: {line}", 0)
+            return Failure(f"out of disk: {_first_line(link)}", 0)
         link = link.__cause__ or link.__context__
     return Failure(f"{type(error).__name__}: {line}", 3 if "gloo" in line else 2)
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:300]
 
 
 def _receive(reader: connection.Connection, process: Any) -> Any:
@@ -189,6 +196,7 @@ def _rank(
 ) -> None:
     os.setsid()  # One signal now reaches this rank and its loader processes.
     threading.Thread(target=_end_with_driver, daemon=True).start()
+    gc.freeze()  # Scanning the imported objects would copy all their memory.
     os.environ.clear()
     os.environ.update(variables)
     if _FORKS:  # Loader processes would otherwise start a fork server of their own.

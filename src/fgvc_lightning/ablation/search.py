@@ -155,8 +155,8 @@ class SearchQueue:
     def _free_disk(self) -> None:
         """Keep the checkpoint of the best trial so far, which may have to be tested."""
         best = self._best()
-        finished = {trial.user_attrs.get("run") for trial in self._trials(*_FINISHED)}
-        for run_id in finished - {None, best and best.user_attrs["run"]}:
+        finished = {t.user_attrs.get("run", "") for t in self._trials(*_FINISHED)}
+        for run_id in finished - {"", best.user_attrs["run"] if best else ""}:
             folder = run_folder(self._plan.folder, run_id)
             if folder.checkpoint.exists() and self._claims.take(run_id):
                 discard_checkpoint(folder)

@@ -12,6 +12,8 @@ from fgvc_lightning.ablation.search import SearchQueue
 from fgvc_lightning.ablation.study import Store
 from fgvc_lightning.errors import UserError
 
+_CROWDED = ("out of memory", "out of disk", "killed: by SIGKILL")
+
 
 @dataclass
 class Sweep:
@@ -84,9 +86,21 @@ class Sweep:
                 manifest.write(plan.folder)
         for run in self.kept(runs):
             keep_checkpoint(run.folder)
+        failures = self._fill(runs, store, workers)
+        # A neighbour may have taken the memory or the disk, so try those again alone.
+        crowded = [run for run in runs if failures.get(run.id, "").startswith(_CROWDED)]
+        if crowded and workers.count > 1:
+            self._fill(crowded, store, replace(workers, count=1))
+
+    def _fill(self, runs: list[Run], store: Store, workers: Workers) -> dict[str, str]:
+        plan, manifest = self.plan, self.plan.manifest
         grid = GridQueue(store, manifest.name, runs)
         try:
             drive(grid, plan.engine, workers, manifest.name)
         finally:
+            known = manifest.failures.items()
+            passed = {run.id for run in runs if run.is_done()}
+            manifest.failures = {i: why for i, why in known if i not in passed}
             manifest.failures.update(grid.failures)
             manifest.write(plan.folder)
+        return grid.failures

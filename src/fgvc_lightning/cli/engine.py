@@ -20,7 +20,17 @@ from fgvc_lightning.experiment.identity import run_id
 from fgvc_lightning.experiment.run import trial
 from fgvc_lightning.runs import Config
 
-__all__ = ["process_count", "resolve", "run_id"]
+__all__ = [
+    "check",
+    "find_benchmark",
+    "forget_data",
+    "gpu_count",
+    "measure",
+    "process_count",
+    "resolve",
+    "run_id",
+    "train",
+]
 
 # On a CPU the estimate's steps take at least this much of a batch.
 _MEASURED_PIXELS = 2**18

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fgvc_lightning.ablation.sweep import Sweep
 
 # The module that trains, then what every trial would otherwise import for itself.
-ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb")
+ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics")
 
 
 def sweep(argv: Sequence[str], engine: Sequence[str] = ENGINE) -> int:

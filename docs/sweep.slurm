@@ -1,0 +1,21 @@
+#!/bin/bash
+# One sweep on several nodes. Activate the environment that has `fgvc`, then:
+#
+#   sbatch docs/sweep.slurm gamma --data.root /shared/CUB_200_2011 --out /shared/results
+#
+# Each node runs the same command, takes runs that no other has, and trains one on
+# each of its GPUs. Submit it again after a time limit: it resumes.
+#SBATCH --job-name=fgvc-sweep
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
+#SBATCH --time=24:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+# A node that has finished must not end the others.
+exec srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait=0 \
+    fgvc sweep "$@"
