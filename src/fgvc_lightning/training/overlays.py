@@ -1,0 +1,89 @@
+"""What a model looks at, as grids and as pictures. B: batch, S: tokens, N: classes."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from matplotlib import colormaps
+from torch import Tensor
+
+from fgvc_lightning.training.scores import OUTPUT
+
+if TYPE_CHECKING:
+    from fgvc_lightning.training.classifier import Classifier
+
+GRAD_CAM = "grad_cam"
+COLOUR_MAP = "turbo"
+MASK_COLOUR = (255, 0, 140)
+OPACITY = 0.5
+
+
+class Explanation(NamedTuple):
+    probabilities: Tensor  # (B, N), calibrated.
+    maps: dict[
+        str, dict[int, Tensor]
+    ]  # (B, h, w) by name and stage; masks are boolean.
+
+
+def explain(model: "Classifier", images: Tensor) -> Explanation:
+    """Give the method's own maps and Grad-CAM for `(B, 3, H, W)` images, on the CPU.
+
+    This is safe in the middle of training: it changes no weight, gradient or mode.
+    """
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast(model.device.type, enabled=False),
+        ):
+            stages = model.backbone(images.to(model.device))
+            logits, heat = _grad_cam(model, stages)
+            maps = {**model.maps(stages), GRAD_CAM: {len(stages) - 1: heat}}
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    shapes = model.backbone.shapes
+    grids = {
+        name: {i: flat.unflatten(1, shapes[i][:2]).cpu() for i, flat in stage.items()}
+        for name, stage in maps.items()
+    }
+    return Explanation((logits / model.calibration).softmax(-1).cpu(), grids)
+
+
+def _grad_cam(model: "Classifier", stages: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The logits, and the predicted class's `(B, S)` Grad-CAM on the last stage."""
+    with torch.enable_grad():
+        last = stages[-1].detach().requires_grad_()
+        logits = model.head_logits([*stages[:-1], last])[OUTPUT]
+        (gradient,) = torch.autograd.grad(logits.amax(-1).sum(), last)
+    return logits.detach(), (gradient.mean(1, keepdim=True) * last).sum(-1).relu()
+
+
+def unit_range(grids: Tensor) -> Tensor:
+    """Stretch each of `(B, h, w)` maps to run from 0 to 1. Masks become 0 and 1."""
+    if grids.dtype == torch.bool:
+        return grids.float()
+    above = grids - grids.amin((1, 2), keepdim=True)
+    return (above / above.amax((1, 2), keepdim=True)).nan_to_num()
+
+
+def overlay(images: Tensor, grids: Tensor) -> Tensor:
+    """Paint `(B, h, w)` maps or masks on uint8 `(B, 3, H, W)` images."""
+    size, levels = images.shape[2:], unit_range(grids)[:, None]
+    # On a grey photo, every colour belongs to the map.
+    grey = images.cpu().float().mean(1, keepdim=True)
+    if grids.dtype == torch.bool:
+        opacity = OPACITY * F.interpolate(levels, size, mode="nearest-exact")
+        colours = torch.tensor(MASK_COLOUR).view(3, 1, 1)
+        return (grey + opacity * (colours - grey)).byte()
+    heat = F.interpolate(levels, size, mode="bicubic")[:, 0].clamp(0, 1)
+    rgba = torch.from_numpy(colormaps[COLOUR_MAP](heat.numpy(), bytes=True))
+    return (grey + OPACITY * (rgba[..., :3].permute(0, 3, 1, 2) - grey)).byte()
+
+
+def sample_overlays(model: "Classifier", images: Tensor) -> dict[str, Tensor]:
+    """Paint each map's last stage on uint8 images, giving uint8 `(B, 3, H, W)` by name."""
+    maps = explain(model, images).maps
+    return {name: overlay(images, grids[max(grids)]) for name, grids in maps.items()}
