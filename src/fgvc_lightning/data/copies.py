@@ -50,8 +50,10 @@ def connected(pairs: Iterable[Pair]) -> list[list[int]]:
     return list(sets.values())
 
 
-def lookalike_pairs(files: Sequence[str], memory: FileMemory) -> list[Pair]:
-    """Pair positions whose thumbnails agree. Each photo is decoded once, ever."""
+def lookalike_pairs(
+    files: Sequence[str], memory: FileMemory, labels: Sequence[int] | None = None
+) -> list[Pair]:
+    """Pair positions whose thumbnails agree, and whose `labels` do if given."""
     from scipy.fft import dctn  # Slow to import, and official splits do without.
     from scipy.spatial import KDTree
 
@@ -68,6 +70,8 @@ def lookalike_pairs(files: Sequence[str], memory: FileMemory) -> list[Pair]:
     # longest waves ignore it, and are never further apart than the thumbnails.
     mirror = np.resize(np.array([1, -1], np.float32), SIDE)
     outline = np.abs(waves[usable, :5, :5]).reshape(len(usable), -1)
+    if labels is not None:  # In place of the mean, which is 0.
+        outline[:, 0] = np.asarray(labels)[usable]
     tree = KDTree(outline)
 
     pairs: list[Pair] = []

@@ -12,12 +12,14 @@ from fgvc_lightning.data.benchmarks import read_cub
 from fgvc_lightning.data.samples import Box, Index
 from fgvc_lightning.errors import require
 
-VERSION = 1  # Raise it when the drawing changes.
+VERSION = 2  # Raise it when the drawing changes.
 SIZE = 128
 MAX_CLASSES = 1000
 # The crown, wing and tail marks: x, y and radius, where the bird spans -1 to 1.
 MARKS = ((0.52, -0.5, 0.24), (-0.05, 0.12, 0.26), (-0.72, -0.12, 0.24))
-HIDDEN = 0.06  # The chance that a mark cannot be seen, which keeps scores below 100%.
+# These two keep scores well below 100%.
+HIDDEN = 0.13  # The chance that a mark cannot be seen.
+HUE_NOISE = 0.05
 
 
 def generated_folder(cache: Path, classes: int, per_class: int) -> Path:
@@ -103,7 +105,9 @@ def _draw(hues: list[float], random: Random) -> tuple[Image.Image, Box]:
     for x, y, radius in ((0, 0.2, 0.55), (0.5, -0.33, 0.36)):
         draw.circle(at(x, y), radius * reach, body)
     for (x, y, radius), hue in zip(MARKS, hues, strict=True):
-        fill = colour(hue + random.gauss(0, 0.02), uniform(0.7, 1), uniform(0.8, 1))
+        fill = colour(
+            hue + random.gauss(0, HUE_NOISE), uniform(0.7, 1), uniform(0.8, 1)
+        )
         if uniform(0, 1) >= HIDDEN:
             draw.circle(at(x, y), radius * reach, fill)
     return image, (centre_x - reach, centre_y - 0.75 * reach, 2 * reach, 1.5 * reach)

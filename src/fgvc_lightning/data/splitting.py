@@ -60,14 +60,11 @@ def complete_splits(
 def _copy_pairs(samples: Sequence[Sample], memory: FileMemory) -> list[Pair]:
     files = [sample.file for sample in samples]
     pairs = list(equal_pairs(memory.digests(files)))
-    sizes = Counter(sample.label for sample in samples)
-    for unit in connected(
-        (one, other)
-        for one, other in lookalike_pairs(files, memory)
-        if samples[one].label == samples[other].label
-    ):
+    labels = [sample.label for sample in samples]
+    sizes = Counter(labels)
+    for unit in connected(lookalike_pairs(files, memory, labels)):
         # When most of a class looks alike, that is its backdrop and not copying.
-        if len(unit) <= max(2, sizes[samples[unit[0]].label] / 2):
+        if len(unit) <= max(2, sizes[labels[unit[0]]] / 2):
             pairs += [(unit[0], other) for other in unit[1:]]
     return pairs
 
