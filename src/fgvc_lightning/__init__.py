@@ -10,9 +10,13 @@ _PUBLIC = {
     "Baseline": "methods.baseline.module",
     "FGVCDataModule": "data.datamodule",
     "HERBS": "methods.herbs.module",
+    "Heatmaps": "inference.heatmaps",
     "Predictor": "inference.predict",
     "SFINet": "methods.sfinet.module",
+    "export_onnx": "inference.export",
     "load_model": "training.checkpoint",
+    "load_summary": "report.summary",
+    "object_coverage": "inference.coverage",
 }
 __all__ = list(_PUBLIC)
 

@@ -19,10 +19,11 @@ OPACITY = 0.5
 
 
 class Explanation(NamedTuple):
+    """Maps and classes are by the map's name, then by stage."""
+
     probabilities: Tensor  # (B, N), calibrated.
-    maps: dict[
-        str, dict[int, Tensor]
-    ]  # (B, h, w) by name and stage; masks are boolean.
+    maps: dict[str, dict[int, Tensor]]  # (B, h, w); masks are boolean.
+    classes: dict[str, dict[int, Tensor]]  # (B,), where a method gives `NAME_class`.
 
 
 def explain(model: "Classifier", images: Tensor) -> Explanation:
@@ -44,12 +45,13 @@ def explain(model: "Classifier", images: Tensor) -> Explanation:
     finally:
         for module, training in modes.items():
             module.training = training
+    classes = {n: maps.pop(f"{n}_class") for n in list(maps) if f"{n}_class" in maps}
     shapes = model.backbone.shapes
     grids = {
         name: {i: flat.unflatten(1, shapes[i][:2]).cpu() for i, flat in stage.items()}
         for name, stage in maps.items()
     }
-    return Explanation((logits / model.calibration).softmax(-1).cpu(), grids)
+    return Explanation((logits / model.calibration).softmax(-1).cpu(), grids, classes)
 
 
 def _grad_cam(model: "Classifier", stages: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -78,12 +80,15 @@ def overlay(images: Tensor, grids: Tensor) -> Tensor:
         opacity = OPACITY * F.interpolate(levels, size, mode="nearest-exact")
         colours = torch.tensor(MASK_COLOUR).view(3, 1, 1)
         return (grey + opacity * (colours - grey)).byte()
-    heat = F.interpolate(levels, size, mode="bicubic")[:, 0].clamp(0, 1)
+    # One bilinear step leaves creases, and a bicubic one invents ripples.
+    for step in (2 * grids.shape[-1], 4 * grids.shape[-1], size):
+        levels = F.interpolate(levels, step, mode="bilinear")
+    heat = unit_range(levels[:, 0])
     rgba = torch.from_numpy(colormaps[COLOUR_MAP](heat.numpy(), bytes=True))
     return (grey + OPACITY * (rgba[..., :3].permute(0, 3, 1, 2) - grey)).byte()
 
 
 def sample_overlays(model: "Classifier", images: Tensor) -> dict[str, Tensor]:
-    """Paint each map's last stage on uint8 images, giving uint8 `(B, 3, H, W)` by name."""
+    """Paint each map's last stage on uint8 `(B, 3, H, W)` images, by name."""
     maps = explain(model, images).maps
     return {name: overlay(images, grids[max(grids)]) for name, grids in maps.items()}

@@ -1,0 +1,1 @@
+"""Using a checkpoint: predictions, heat maps and ONNX."""
