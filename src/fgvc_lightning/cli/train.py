@@ -1,6 +1,7 @@
 """`fgvc fit`, `validate` and `test`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -62,6 +63,7 @@ def fit(argv: list[str]) -> None:
         print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")
     elif result := training.fit(settings, options.out):
         _show(result["metrics"], "val")
+        _report(options.out)
         print(f"Next: fgvc test --ckpt_path {options.out / 'last.ckpt'}")
 
 
@@ -94,6 +96,17 @@ def _evaluate(split: Literal["val", "test"], command: str, argv: list[str]) -> N
         split, options.ckpt_path, rest, out=options.out, groups=options.groups
     )
     _show(metrics or {}, split)
+    if metrics and split == "test":
+        _report(options.out or options.ckpt_path.parent)
+
+
+def _report(folder: Path) -> None:
+    from fgvc_lightning.report.publish import publish
+
+    try:
+        print(f"Report: {publish(folder)}")
+    except Exception as error:  # The result is safe, and the page can be made again.
+        print(f"warning: no report was written: {error}", file=sys.stderr)
 
 
 def _show(metrics: dict[str, float], split: str) -> None:
