@@ -57,6 +57,19 @@ def _values(items):
     return {i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in items}
 
 
+def serve(monkeypatch, tmp_path):
+    """A fixture: W&B knows only this address, and no key of the user's."""
+    stand_in = Server()
+    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    monkeypatch.setenv("WANDB_BASE_URL", stand_in.url)
+    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    yield stand_in
+    stand_in.shutdown()
+    stand_in.server_close()
+
+
 class Server(ThreadingHTTPServer):
     """As much of W&B's API as uploads need. `down` makes it answer 503."""
 
@@ -87,6 +100,8 @@ class Server(ThreadingHTTPServer):
             return {"model": {"bucket": self._run(given["name"])}}
         if name == "CreateRunFiles":
             return {"createRunFiles": {"runID": "", "uploadHeaders": [], "files": []}}
+        if name == "CreateArtifact":  # As if the server had the table already.
+            return {"createArtifact": {"artifact": {"id": "a", "state": "COMMITTED"}}}
         if name.startswith("UpsertView"):
             self.views.append(given)
             return {"upsertView": {"view": {"id": "view", "name": given["name"]}}}

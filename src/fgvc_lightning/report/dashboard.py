@@ -96,7 +96,7 @@ def build_workspace(folder: Path, default_entity: str) -> Any:
     import wandb_workspaces.workspaces as ws
 
     view = json.loads((folder / VIEW).read_bytes())
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Result": [
             wr.WeavePanelSummaryTable(table_name="sweep/table"),
             *(wr.MediaBrowser(media_keys=[key]) for key in view["plots"]),

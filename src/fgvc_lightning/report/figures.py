@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 from fgvc_lightning.files import replacing
@@ -23,7 +24,7 @@ BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#b5bac1"
 WIDTH, HEIGHT = 4.2, 3.0
 
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,

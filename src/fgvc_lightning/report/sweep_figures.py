@@ -139,7 +139,7 @@ def _grid(summary: Summary, y: str, measure: Measure) -> Figure:
     values = np.reshape(means, (len(down.levels), len(across.levels)))
     figure, axes = figures.new_axes(across.label, down.label)
     mesh = axes.pcolormesh(values, cmap="Blues")
-    figure.colorbar(mesh, label=y).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(mesh, label=y).outline.set_visible(False)
     for axis, entry in ((axes.xaxis, across), (axes.yaxis, down)):
         ticks = range(0, len(entry.levels), (len(entry.levels) - 1) // 7 + 1)
         names = [label(entry.levels[tick], 12) for tick in ticks]
@@ -155,7 +155,7 @@ def _grid(summary: Summary, y: str, measure: Measure) -> Figure:
             axes.add_patch(box).set_clip_on(False)
         if has_room:
             text = "–" if math.isnan(value) else f"{value:.2f}"
-            colour = "white" if mesh.norm(value) > 0.6 else "black"
+            colour = "white" if np.asarray(mesh.norm(value)) > 0.6 else "black"
             centre = (column + 0.5, row + 0.5)
             axes.text(*centre, text, ha="center", va="center", color=colour, size=8.5)
     return figure

@@ -46,7 +46,7 @@ def upload(root: Path, *, dry_run: bool = False) -> bool:
 
     try:
         # `wandb sync` itself would retry for ever.
-        require(wandb.login(verify=True), "W&B is switched off; unset WANDB_MODE")
+        require(wandb.login(verify=True), "it is switched off; see WANDB_MODE")
         for first in range(0, len(waiting), _FOLDERS_A_CALL):
             batch = waiting[first : first + _FOLDERS_A_CALL]
             files = [file for folder in batch for file in _unsent(folder)]
@@ -55,7 +55,7 @@ def upload(root: Path, *, dry_run: bool = False) -> bool:
         for folder in views:
             build_workspace(folder, wandb.Api().default_entity or "").save()
             write_text(_saved_view(folder), (folder / VIEW).read_text("ascii"))
-    except wandb.Error as error:
+    except Exception as error:  # Its errors have no common base.
         raise UserError(f"W&B: {error}") from error
     finally:
         wandb.teardown()

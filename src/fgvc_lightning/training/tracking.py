@@ -76,7 +76,7 @@ class _Tracker(Logger, Callback):
         self.config, self.run = config, run
         self.mirror: Mirror | None = None
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self.trainer = trainer
         if self.mirror or not trainer.is_global_zero or trainer.fast_dev_run:
             return
@@ -89,6 +89,8 @@ class _Tracker(Logger, Callback):
             self._take_id(pl_module.record)
         is_training = stage == "fit" or self.run.config.exists()
         job_type = "train" if is_training else "evaluate"
+        if is_training:  # Under another entity, the same id is another run.
+            settings.entity = settings.entity or trained["tracking"]["entity"]
         self.mirror = Mirror(self.run.path, settings, config=config, job_type=job_type)
         self.mirror.send(_define_axes)
 
