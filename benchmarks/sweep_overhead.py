@@ -17,7 +17,7 @@ from fgvc_lightning.cli.sweep import ENGINE, sweep
 
 
 def seconds(folder: Path, cells: int, storage: str | None) -> float:
-    """Plan, check, launch, record and tabulate `cells` cells, one at a time."""
+    """Plan, check, launch, record and report `cells` cells, one at a time."""
     spec = folder / f"{folder.name}-{cells}.yaml"
     axis = {"key": "model.xi", "values": [cells + n / cells for n in range(cells)]}
     spec.write_text(json.dumps({"base": "sfinet", "axes": {"xi": axis}, "seeds": [0]}))

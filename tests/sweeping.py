@@ -22,13 +22,13 @@ def write_spec(folder, name="toy", **content):
 
 def run(spec, *arguments):
     """Sweep into the folder `out` beside the spec, and return the exit code."""
-    return sweep(_arguments(spec, arguments), ENGINE)
+    return sweep(_arguments(spec, arguments), ENGINE, page=False)
 
 
 def start(spec, *arguments):
     """The same in a process that leads its own group, as at a terminal."""
     code = "from fgvc_lightning.cli.sweep import sweep; import sys; "
-    code += f"sys.exit(sweep(sys.argv[1:], {ENGINE!r}))"
+    code += f"sys.exit(sweep(sys.argv[1:], {ENGINE!r}, page=False))"
     return subprocess.Popen(
         [sys.executable, "-c", code, *_arguments(spec, arguments)],
         cwd=spec.parent,

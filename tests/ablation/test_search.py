@@ -52,6 +52,12 @@ def test_a_killed_or_extended_search_ends_as_an_undisturbed_one(tmp_path, storag
     assert len({row["skill"] for row in table(rough)}) == len(table(rough))
 
 
+def test_a_trial_is_not_pruned_after_its_last_epoch(tmp_path):
+    spec = search(tmp_path, trials=8, **{"trainer.max_epochs": 2})
+    run(spec, "--workers", 1)
+    assert {row["status"] for row in table(spec)} == {"tried", "done"}
+
+
 def test_workers_that_propose_the_same_run_train_it_once(tmp_path):
     spec = search(tmp_path, trials=6, space={"tag": SPACE["tag"]})
     assert run(spec, "--workers", 4, "--seeds", 1) == 0

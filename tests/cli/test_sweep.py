@@ -100,6 +100,7 @@ def test_a_search_tests_its_winner_alone(tmp_path):
     assert sweep(path, tmp_path, *GENERATED) == 0
     assert len(list(tmp_path.glob("runs/*/result.json"))) == 2
     assert len(list(tmp_path.glob("runs/*/predictions.csv"))) == 1
+    assert "Only this trial was tested" in (tmp_path / "search/report.html").read_text()
 
 
 def test_moved_photos_reuse_a_run_and_changed_ones_do_not(tmp_path, capsys):

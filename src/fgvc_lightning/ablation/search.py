@@ -52,7 +52,9 @@ class SearchQueue:
 
     def is_hopeless(self, run: Run) -> bool:
         """Judge epoch by epoch, so that the outcome does not depend on when we look."""
-        trial, history = self._mine[run.id], run.folder.read_history()
+        trial = self._mine[run.id]
+        # After the last epoch there is nothing left to save.
+        history = run.folder.read_history()[: run.config["trainer"]["max_epochs"] - 1]
         reported = self._study.get_trials(deepcopy=False)[trial.number]
         while run.id not in self._pruned and self._epochs_seen[run.id] < len(history):
             epoch = self._epochs_seen[run.id]

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics")
 
 
-def sweep(argv: Sequence[str], engine: Sequence[str] = ENGINE) -> int:
-    """Run the command. Returns 1 if any run failed."""
+def sweep(
+    argv: Sequence[str], engine: Sequence[str] = ENGINE, *, page: bool = True
+) -> int:
+    """Run the command, and return 1 if any run failed. `page` writes report.html."""
     arguments = _parse(argv)
 
     from fgvc_lightning.ablation import launch, spec
@@ -59,7 +61,7 @@ def sweep(argv: Sequence[str], engine: Sequence[str] = ENGINE) -> int:
         _print_plan(sweeps, budget, arguments)
         if arguments.dry_run:
             return 0
-        return max(_fill(each, budget, arguments.storage) for each in sweeps)
+        return max(_fill(each, budget, arguments.storage, page) for each in sweeps)
     finally:
         signal.signal(signal.SIGTERM, handler)
 
@@ -80,8 +82,9 @@ def _print_plan(
         print(f"{len(to_do)} to train, {cost}", flush=True)
 
 
-def _fill(each: "Sweep", budget: "Budget", storage: str | None) -> int:
+def _fill(each: "Sweep", budget: "Budget", storage: str | None, page: bool) -> int:
     from fgvc_lightning.ablation.study import open_store
+    from fgvc_lightning.report.publish import publish
     from fgvc_lightning.report.summary import summarise
     from fgvc_lightning.report.tables import markdown, write_tables
 
@@ -96,7 +99,10 @@ def _fill(each: "Sweep", budget: "Budget", storage: str | None) -> int:
     summary = summarise(folder, manifest)
     print(f"\n{markdown(summary)}", flush=True)
     write_tables(summary)
-    print(f"Tables: {folder / 'table'}.{{md,csv,tex}}")
+    print(f"Tables: {folder / 'table'}.{{md,csv,tex}}", flush=True)
+    if page:
+        run = each.plan.runs[0] if each.plan.runs else each.plan.base_run()
+        print(f"Report: {publish(folder, run.config['tracking'])}")
     failed = any(cell.status == "failed" for cell in summary.cells)
     return int(failed or not summary.runs)
 
@@ -150,7 +156,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             continue
         if not has_value and (value := next(words, "--")).startswith("--"):
             parser.error(f"{option} is not an option of a sweep, or lacks its value")
-        overrides[option.removeprefix("--")] = value
+        key = option.removeprefix("--")
+        if key in overrides and (key == "config" or key.endswith("+")):
+            parser.error(f"a sweep takes {option} once")  # Any other: the last wins.
+        overrides[key] = value
     arguments = parser.parse_args(own)
     arguments.overrides = overrides
     return arguments
