@@ -55,8 +55,8 @@ def _check(options: argparse.Namespace) -> int:
         f"--out {out} lies inside the dataset, where it would become a class",
     )
     findings = check(index, memory)
-    print(findings.describe().encode(errors="replace").decode())
     findings.write(out)
+    print(findings.describe().encode(errors="replace").decode())
     print(f"\nContact sheet: {out / 'contact-sheet.html'}")
     print(f"All problems:  {out / 'problems.csv'}")
     return 0 if findings.is_sound else 1

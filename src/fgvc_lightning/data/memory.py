@@ -37,7 +37,8 @@ def in_threads(
     chunks = [items[start : start + 16] for start in range(0, len(items), 16)]
     pool = ThreadPoolExecutor(min(8, usable_cores()))
     try:
-        with tqdm(desc=doing, total=len(items), unit="photo", delay=2) as bar:
+        bar = tqdm(desc=doing, total=len(items), unit="photo", delay=2, mininterval=1)
+        with bar:
             for results in pool.map(lambda chunk: list(map(work, chunk)), chunks):
                 bar.update(len(results))
                 yield from results
