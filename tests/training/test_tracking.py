@@ -13,6 +13,7 @@ from pytorch_lightning import Callback
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.runs import RunFolder
 from fgvc_lightning.training import tracking
+from fgvc_lightning.training.checkpoint import RECORD
 from tests.wandb_files import read_parts
 
 TINY = [
@@ -98,6 +99,18 @@ def test_the_pages_command_gives_the_same_run_with_or_without_tracking(
     assert not (again.path / "wandb").exists()
     assert again.read_predictions() == run.read_predictions()
     torch.testing.assert_close(weights(again.path), weights(run.path), rtol=0, atol=0)
+
+
+def test_a_bare_checkpoint_is_scored_as_a_run_of_its_own(run, tmp_path):
+    checkpoint = torch.load(run.checkpoint, weights_only=True)
+    for key in ("config", "settings", "data", "protocol", "photos"):
+        del checkpoint[RECORD][key]
+    torch.save(checkpoint, bare := tmp_path / "bare.ckpt")
+    root = run.read_result()["data"]["test_root"]
+    assert main(["test", f"--ckpt_path={bare}", f"--data.root={root}"]) == 0
+    (part,) = read_parts(tmp_path)
+    assert (part.run.job_type, part.config["data_root"]) == ("evaluate", root)
+    assert "test photos correctly" in (tmp_path / "report.html").read_text()
 
 
 def test_other_runs_get_other_ids(run, tmp_path, monkeypatch):

@@ -118,7 +118,7 @@ def build_workspace(folder: Path, default_entity: str) -> Any:
             if panels
         ],
         runset_settings=ws.RunsetSettings(
-            filters=[ws.Metric("ID").isin(view["runs"])],
+            filters=ws.And(ws.Metric("ID").isin(view["runs"])),
             groupby=[ws.Config(axis) for axis in view["axes"]],
         ),
     )

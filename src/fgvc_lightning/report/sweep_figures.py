@@ -142,7 +142,8 @@ def _grid(summary: Summary, y: str, measure: Measure) -> Figure:
     figure.colorbar(mesh, label=y).outline.set_visible(False)
     for axis, entry in ((axes.xaxis, across), (axes.yaxis, down)):
         ticks = range(0, len(entry.levels), (len(entry.levels) - 1) // 7 + 1)
-        names = [label(entry.levels[tick], 12) for tick in ticks]
+        width = 14 if entry is down else 36 // len(ticks)
+        names = [label(entry.levels[tick], width) for tick in ticks]
         axis.set_ticks([tick + 0.5 for tick in ticks], names)
     axes.invert_yaxis()
     axes.tick_params(length=0)

@@ -18,7 +18,7 @@ import psutil
 
 from fgvc_lightning.files import write_text
 
-# The longest wait for each step: starting, reaching the server, the last upload.
+# The longest wait for the server: to open the run, and for the last upload.
 PATIENCE_SECONDS = 20.0
 # Marks the files of an online run whose upload did not finish.
 UNSENT = "unsent"
@@ -33,6 +33,7 @@ _SETTINGS = {
     "x_disable_meta": True,
     "x_disable_machine_info": True,
     "x_save_requirements": False,
+    "disable_git": True,
     "save_code": False,
 }
 
@@ -89,8 +90,8 @@ class Mirror:
         started = threading.Event()
         self._thread = threading.Thread(target=self._work, args=[started], daemon=True)
         self._thread.start()
-        # Loader processes must not fork while W&B's service is being started.
-        started.wait(PATIENCE_SECONDS)
+        # A loader that forks while wandb starts a process would stall that start.
+        started.wait(PATIENCE_SECONDS / 4)
 
     def send(self, task: Callable[[Any], object]) -> None:
         """Have `task` called with the `wandb.Run`, without waiting for it."""
@@ -112,9 +113,8 @@ class Mirror:
     def _work(self, started: threading.Event) -> None:
         keep_wandb_private()
         try:
-            wandb = self._start_session()
+            run = self._open(self._start_session())
             started.set()
-            run = self._open(wandb)
             for task in iter(self._tasks.get, None):
                 task(run)
             self._finish(run)
@@ -128,7 +128,7 @@ class Mirror:
         import wandb
 
         if self._owns_session:
-            wandb.setup(wandb.Settings(silent=True))
+            wandb.setup(wandb.Settings(silent=True, disable_git=True))
         return wandb
 
     def _end_session(self) -> None:
