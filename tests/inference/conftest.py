@@ -7,22 +7,30 @@ import torch
 from fgvc_lightning.cli.main import main
 from tests import fakes
 
-METHODS = ("Baseline", "SFINet", "HERBS")
+# With the settings that are hardest to export.
+METHODS = {
+    "Baseline": "",
+    "SFINet": "--model.noise_score mean",
+    "HERBS": "--model.selector predicted_class --model.output softmax_sum",
+}
 # Markup of every kind, another script, and what a spreadsheet would run.
 CLASSES = ("=1+1", "$\\frac{a$ <b>", "чайка, серая", "tern")
 
 
 @pytest.fixture(scope="package")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, request):
     """A tested run of each method, a copy of their test photos, and no dataset."""
+    patch = pytest.MonkeyPatch()
+    request.addfinalizer(patch.undo)
+    patch.setattr("fgvc_lightning.cli.train._report", lambda *_: None)
     folder = tmp_path_factory.mktemp("trained")
     data = fakes.class_folders(folder / "data", CLASSES, 5, ("train", "val", "test"))
-    for method in METHODS:
+    for method, settings in METHODS.items():
         options = (
             f"--model {method} --preset demo --model.backbone tiny_resnet "
             "--model.lr 0.003 --data.image_size 64 --data.batch_size 10 "
             "--trainer.max_epochs 4 --trainer.precision 32 --tracking.mode disabled "
-            "--trainer.enable_progress_bar false --data.cache false"
+            "--trainer.enable_progress_bar false --data.cache false " + settings
         ).split()
         run = folder / method
         assert main(["fit", *options, f"--data.root={data}", f"--out={run}"]) == 0

@@ -42,6 +42,17 @@ def test_each_map_and_stage_has_its_place(trained, photos, method, headings):
     assert any(f"0.jpg\n{best.confidence:.0%} {best.predicted}" in t for t in shown)
 
 
+def test_rivals_are_named(checkpoint, photos):
+    heatmaps = Heatmaps(checkpoint, maps=["rival_1", "rival_2", "rival_3"])
+    (predictor,), photo = heatmaps.predictors, photos / "0.jpg"
+    model = predictor.model
+    logits = model.head.filters[3].classifier(
+        model.backbone(predictor.pixels(photo)[None])[3]
+    )
+    rivals = [model.class_names[i] for i in logits[0].mean(0).topk(3).indices]
+    assert texts(heatmaps.figure(photo))[5:8] == rivals
+
+
 def test_models_stand_side_by_side(command, trained, photos, tmp_path):
     models = [trained / name / "last.ckpt" for name in ("Baseline", "SFINet")]
     figure = Heatmaps(models, maps=["grad_cam", "ambiguity"]).figure(photos)

@@ -202,15 +202,11 @@ def _measure(
         for row in object_coverage(predictor, samples, on_error=on_error)
         if heatmaps.maps is None or row.map in heatmaps.maps
     ]
+    missing = set(heatmaps.maps or ()) - {row[1] for row in rows}
+    require(not missing, f"these models have no map {', '.join(sorted(missing))}")
     header = ("model", *Coverage._fields)
     write_csv(out, header, rows)
-    print(
-        _printable(
-            tabulate(
-                rows, header, floatfmt=".1%", disable_numparse=[0] if rows else True
-            )
-        )
-    )
+    print(_printable(tabulate(rows, header, floatfmt=".1%", disable_numparse=[0])))
     _say(f"Shares on the object: {out}")
 
 

@@ -43,4 +43,4 @@ def _font_with(character: str) -> str | None:
 
 
 def _font(family: str) -> Any:
-    return get_font(fontManager.findfont(FontProperties([family])))
+    return get_font(fontManager.findfont(FontProperties(family=[family])))

@@ -42,7 +42,7 @@ class Predictor:
         self.checkpoint, self.device = Path(checkpoint), _device(device)
         self.mixed = MIXED[str(precision)]
         self.model = load_model(checkpoint).to(self.device)
-        self.model.backbone.use_fused_attention(self.device.type == "cuda")
+        self.model.backbone.tune_for(self.device.type)
         self.class_names = self.model.class_names
         size = self.model.backbone.image_size
         self.preprocessing: dict[str, int] = {
