@@ -68,7 +68,7 @@ class Backbone(nn.Module):
         require(
             hasattr(self.model, "forward_intermediates")
             and len(getattr(self.model, "feature_info", [])) > 1,
-            f"backbone {name} cannot be used: timm does not expose several stages of it",
+            f"backbone {name} cannot be used: timm exposes no stages of it",
         )
         self.tap = choose_tap(self.model)
         self.final_norm: nn.Module = nn.Identity()
@@ -100,11 +100,14 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.frozen)
 
-    def use_fused_attention(self, enabled: bool) -> None:
-        """Switch Swin's window attention, which timm leaves unfused."""
+    def tune_for(self, device_type: str) -> None:
+        """Fuse Swin's window attention, which timm does not, where that is faster.
+
+        On a CPU the fused kernel cannot give the position bias its gradient.
+        """
         for module in self.modules():
             if isinstance(module, WindowAttention):
-                module.fused_attn = enabled  # type: ignore[misc]
+                module.fused_attn = device_type == "cuda"  # type: ignore[misc]
 
     def _grids(self, images: Tensor) -> list[Tensor]:
         peak = 255 if images.dtype == torch.uint8 else 1

@@ -36,7 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, DivergedError, OSError) as error:
         print(f"fgvc {command}: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C into an exit with code 1.
+        if KeyboardInterrupt not in (type(stop), type(stop.__context__)):
+            raise
         print(f"fgvc {command}: interrupted", file=sys.stderr)
         return 130
 

@@ -78,9 +78,9 @@ def test(argv: list[str]) -> None:
 def _evaluate(split: Literal["val", "test"], command: str, argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         f"fgvc {command}",
-        description="Score a checkpoint, by default on the data that it was trained with.",
-        epilog="--data.*, --trainer.* and --tracking.* options are those of `fgvc fit`, "
-        "such as --data.root DIR.",
+        description="Score a checkpoint, by default on its own run's data.",
+        epilog="--data.*, --trainer.* and --tracking.* options are those of "
+        "`fgvc fit`, such as --data.root DIR.",
         allow_abbrev=False,
     )
     parser.add_argument("--ckpt_path", type=Path, required=True, help="RUN/last.ckpt")

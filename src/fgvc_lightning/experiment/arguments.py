@@ -25,7 +25,7 @@ def choices_parser() -> argparse.ArgumentParser:
     add("--model", help=f"{', '.join(recipes.methods())}, or your own class path")
     add(
         "--preset",
-        help=f"{', '.join(recipes.preset_files())} (default: paper with data, else demo)",
+        help=f"{', '.join(recipes.preset_files())} (paper with data, else demo)",
     )
     add("--recipe", help=f"{', '.join(recipes.recipe_files())} (default: the model's)")
     add(

@@ -10,6 +10,7 @@ from fgvc_lightning.experiment.build import build_model
 from fgvc_lightning.experiment.hardware import (
     default_precision,
     device_type,
+    mixed_precision,
     process_count,
 )
 from fgvc_lightning.experiment.identity import planned_data
@@ -43,10 +44,9 @@ def estimate(config: Config) -> Estimate:
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.zeros(batch, dtype=torch.long, device=device)
     precision = str(config["trainer"].get("precision") or default_precision(device))
-    half = torch.bfloat16 if precision.startswith("bf16") else torch.float16
 
     def train() -> None:
-        with torch.autocast(device, half, enabled=not precision.startswith("32")):
+        with mixed_precision(device, precision):
             loss = torch.stack(
                 [*model.loss_terms(model.backbone(images), labels).values()]
             )

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from pytorch_lightning import Trainer
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.groups import read_groups
-from fgvc_lightning.errors import require
+from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.experiment import record
 from fgvc_lightning.experiment.arguments import split_arguments
 from fgvc_lightning.experiment.build import build_trainer
@@ -136,14 +137,11 @@ def _unseen_data(
     model: Classifier, settings: Mapping[str, Any], split: Split
 ) -> FGVCDataModule:
     """The run's own split if its data is unchanged, else whatever it has not seen."""
-    data = FGVCDataModule(**settings)
-    known = model.record.get("data", {})
-    counts = known.get("counts", {})
-    unchanged = all(
-        len(data.samples(s)) == counts.get(s) for s in ("train", "val")
-    ) and (data.fingerprint(["train", "val"]) == known["train_fingerprint"])
-    if not unchanged and split == "test":
-        data = FGVCDataModule(**{**settings, "val_fraction": 0.0, "test_fraction": 1.0})
+    data = _training_data(model, settings)
+    unchanged = data is not None
+    if data is None:
+        whole = {"val_fraction": 0.0, "test_fraction": 1.0} if split == "test" else {}
+        data = FGVCDataModule(**{**settings, **whole})
     data.use_classes(model.class_names)
     if not unchanged and "photos" in model.record:
         photos, digests = model.record["photos"], data.digests(split)
@@ -164,6 +162,21 @@ def _unseen_data(
     )
     data.prepare([split])
     return data
+
+
+def _training_data(
+    model: Classifier, settings: Mapping[str, Any]
+) -> FGVCDataModule | None:
+    """The data, if it still splits into the photos that the model was trained with."""
+    known = model.record.get("data", {})
+    # Other data may be too small to split; its real faults show on the next reading.
+    with suppress(UserError):
+        data = FGVCDataModule(**settings)
+        counts = known.get("counts", {})
+        alike = all(len(data.samples(s)) == counts.get(s) for s in ("train", "val"))
+        if alike and data.fingerprint(["train", "val"]) == known["train_fingerprint"]:
+            return data
+    return None
 
 
 def _tested_on(data: FGVCDataModule) -> dict[str, Any]:

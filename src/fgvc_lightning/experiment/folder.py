@@ -33,7 +33,8 @@ def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
     ]
     require(
         not changed,
-        f"{run.path} holds a run with other settings ({'; '.join(changed[:3])}); {advice}",
+        f"{run.path} holds a run with other settings "
+        f"({'; '.join(changed[:3])}); {advice}",
     )
     trained_on = [r.get("data", {}).get("train_fingerprint") for r in (stored, record)]
     require(
@@ -64,7 +65,7 @@ def write_config(run: RunFolder, config: Config) -> None:
     mark = f"format: {FORMAT}\n"
     require(
         not run.config.exists() or run.config.read_bytes().startswith(mark.encode()),
-        f"{run.config} was not written by a run and would be lost; choose another --out",
+        f"{run.config} is not a run's and would be lost; choose another --out",
     )
     write_text(
         run.config, mark + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)

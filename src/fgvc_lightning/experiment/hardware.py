@@ -16,7 +16,7 @@ from fgvc_lightning.runs import Config
 
 
 def device_type(config: Config) -> str:
-    """ "cuda", "mps" or "cpu", as Lightning will choose."""
+    """The kind of device that Lightning will choose: cuda, mps or cpu."""
     asked = config["trainer"].get("accelerator", "auto")
     if asked not in ("auto", "gpu"):
         return asked
@@ -41,6 +41,12 @@ def default_precision(device: str) -> str:
         )
     has_bfloat16 = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return "bf16-mixed" if has_bfloat16 else "32-true"
+
+
+def mixed_precision(device: str, precision: str) -> torch.autocast:
+    """The autocast that a Trainer of this precision would use."""
+    half = torch.bfloat16 if precision.startswith("bf16") else torch.float16
+    return torch.autocast(device, half, enabled=not precision.startswith("32"))
 
 
 def process_count(config: Config) -> int:

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -103,7 +104,7 @@ class RunCLI(LightningCLI):
 
     def build_trainer(self, options: dict[str, Any], **extra: Any) -> Trainer:
         """Build a Trainer; `extra` callbacks, loggers and plugins join the user's."""
-        parsed = self.parser.parse_object({"trainer": options})
+        parsed = self.parser.parse_object({"trainer": deepcopy(options)})
         self.config_init = self.parser.instantiate_classes(parsed)
         for key in ("callbacks", "logger", "plugins"):
             own = self.config_init.trainer[key]
@@ -132,7 +133,7 @@ def cli_for(method: type[Classifier]) -> RunCLI:
 
 
 def _shorten(message: str) -> str:
-    """jsonargparse lists every type that it tried; keep the key, a reason and the value."""
+    """jsonargparse lists every type it tried; keep the key, a reason and the value."""
     lines = [line.strip() for line in message.splitlines()]
     return " ".join(lines if len(lines) <= 3 else [*lines[:2], lines[-1]]).replace(
         "Parser key", "option"

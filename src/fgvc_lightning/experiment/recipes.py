@@ -16,7 +16,7 @@ Settings = dict[str, Any]
 
 
 def recipe_files() -> dict[str, Path]:
-    """`herbs/config.yaml` is the recipe `herbs`; `herbs/released.yaml`, `herbs-released`."""
+    """Recipe `a` is the file `a/config.yaml`, and recipe `a-b` is `a/b.yaml`."""
     return {
         f"{path.parent.name}-{path.stem}".removesuffix("-config"): path
         for path in sorted(_PACKAGE.glob("methods/*/*.yaml"))

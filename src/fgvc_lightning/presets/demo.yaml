@@ -2,8 +2,8 @@
 model:
   backbone: resnet18.a1_in1k
   optimizer: adamw
-  lr: 5.0e-4
-  head_lr_factor: 10
+  lr: 1.0e-3
+  head_lr_factor: 20
   weight_decay: 0.01
   nesterov: false
   warmup: 0.1
@@ -11,7 +11,8 @@ data: {image_size: 128, batch_size: 16, val_fraction: 0.1, blur: 0, sharpen: 0}
 trainer: {max_epochs: 5, accumulate_grad_batches: 1}
 methods:
   SFINet: {width: 128, noise_score: max}
-  HERBS: {width: 128, resampling: interpolate}
+  # Its head is deep and batch-normalised, and trains best at a lower rate.
+  HERBS: {width: 256, resampling: interpolate, quick_start: true, head_lr_factor: 2}
 # Applied on top when there is no --data.root, so that the demo needs no network.
 generated:
   model: {backbone: tiny_resnet, lr: 5.0e-3, head_lr_factor: 1}

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pytorch_lightning
 import torch
 from pytorch_lightning.plugins import TorchCheckpointIO
 
@@ -29,6 +30,17 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         # An open file, because torch reports a full disk clearly only through one.
         with replacing(Path(path)) as partial, partial.open("wb") as stream:
             torch.save(checkpoint, stream)
+
+
+def save_model(model: "Classifier", path: Path) -> None:
+    """Write a checkpoint that can be scored and used, but not resumed."""
+    checkpoint = {
+        "state_dict": model.state_dict(),
+        "hyper_parameters": dict(model.hparams),
+        "pytorch-lightning_version": pytorch_lightning.__version__,
+        RECORD: model.record,
+    }
+    AtomicCheckpointIO().save_checkpoint(checkpoint, path)
 
 
 def read_tensors(path: str | Path) -> Any:

@@ -1,6 +1,7 @@
 """The base of every method. B: batch, S: tokens, C: channels, N: classes."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -35,7 +36,8 @@ class Classifier(LightningModule):
         freeze_backbone: Train only the head.
         optimizer: The optimiser.
         lr: Peak learning rate of the backbone; it falls to zero on a cosine.
-        head_lr_factor: The head's learning rate as a multiple of `lr`.
+        head_lr_factor: The head's learning rate as a multiple of `lr`. In SFI-Net it
+            applies to the stages' class layers.
         momentum: SGD's momentum, or AdamW's first beta.
         nesterov: Use Nesterov's momentum with SGD.
         weight_decay: Weight decay on every parameter.
@@ -99,15 +101,23 @@ class Classifier(LightningModule):
         raise NotImplementedError
 
     def maps(self, stages: list[Tensor]) -> dict[str, dict[int, Tensor]]:
-        """Return `(B, S)` maps by name, then by stage. Masks are boolean."""
+        """Return `(B, S)` maps by name, then by stage.
+
+        Masks are boolean. An entry `NAME_class` holds the `(B,)` classes that the map
+        `NAME` shows.
+        """
         raise NotImplementedError
 
+    def boosted_parameters(self) -> Iterable[nn.Parameter]:
+        """Return the parameters to which `head_lr_factor` applies."""
+        return self.head.parameters()
+
     def own_metrics(self, correct: dict[str, Tensor]) -> dict[str, float]:
-        """Return measures of the method's own, given which photos each head got right."""
+        """Return the method's own measures, from which photos each head got right."""
         return {}
 
     def forward(self, images: Tensor) -> Tensor:
-        """Map `(B, 3, H, W)` images, uint8 or floats from 0 to 1, to `(B, N)` logits."""
+        """Map `(B, 3, H, W)` images, uint8 or from 0 to 1, to `(B, N)` logits."""
         return self.head_logits(self.backbone(images))[OUTPUT]
 
     def probabilities(self, images: Tensor) -> Tensor:
@@ -128,7 +138,7 @@ class Classifier(LightningModule):
 
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device
-        self.backbone.use_fused_attention(device.type == "cuda")
+        self.backbone.tune_for(device.type)
         if stage == "fit" and self.trainer.world_size > 1:
             share_batch_statistics(self, device)
         if data := self._data():
@@ -156,7 +166,7 @@ class Classifier(LightningModule):
         # Lightning cannot clip the gradients of a fused optimiser under autocast.
         fused = not self.trainer.gradient_clip_val
         optimizer = self.optimisation.build(
-            self.backbone.parameters(), self.head.parameters(), fused=fused
+            self.parameters(), self.boosted_parameters(), fused=fused
         )
         self.total_steps = int(self.trainer.estimated_stepping_batches)
         schedule = self.optimisation.schedule(optimizer, self.total_steps)

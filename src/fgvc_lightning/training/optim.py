@@ -37,14 +37,16 @@ class Optimisation:
 
     def build(
         self,
-        backbone: Iterable[nn.Parameter],
-        head: Iterable[nn.Parameter],
+        parameters: Iterable[nn.Parameter],
+        boosted: Iterable[nn.Parameter],
         *,
         fused: bool,
     ) -> Optimizer:
+        fast = dict.fromkeys(boosted)
+        rest = [p for p in parameters if p.requires_grad and p not in fast]
         groups = [
-            {"params": list(head), "lr": self.lr * self.head_lr_factor},
-            {"params": [p for p in backbone if p.requires_grad], "lr": self.lr},
+            {"params": list(fast), "lr": self.lr * self.head_lr_factor},
+            {"params": rest, "lr": self.lr},
         ]
         if self.optimizer == "adamw":
             betas = (self.momentum, 0.999)

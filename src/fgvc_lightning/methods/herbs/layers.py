@@ -12,6 +12,7 @@ Resampling = Literal["learned", "interpolate"]
 
 # The released code's 480 // 64, kept at every input size.
 GRAPH_NODES = 7
+BACKGROUND_LOGIT = -5.0
 
 
 class Projection(nn.Module):
@@ -63,6 +64,14 @@ class TokenClassifier(nn.Module):
         self.norm = nn.BatchNorm1d(width)
         self.output = nn.Linear(width, num_classes)
 
+    def start_as_background(self) -> None:
+        """Begin where the dropped loss wants most tokens; the softmax is unmoved.
+
+        From zero, that loss spends a short run lowering every logit, and does so
+        through the features, which the labels need.
+        """
+        nn.init.constant_(self.output.bias, BACKGROUND_LOGIT)
+
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = self.hidden(tokens)
         normalised = self.norm(hidden.flatten(0, 1)).relu_()
@@ -85,6 +94,14 @@ class Combiner(nn.Module):
         self.to_one = nn.Linear(GRAPH_NODES, 1)
         self.dropout = nn.Dropout(0.1)
         self.output = nn.Linear(width, num_classes)
+
+    @torch.no_grad()
+    def start_as_average(self) -> None:
+        """Begin near the mean of the tokens, which random signs would cancel."""
+        self.to_nodes.weight.mul_(0.3).add_(1 / self.to_nodes.in_features)
+        self.to_one.weight.fill_(1 / GRAPH_NODES)
+        self.to_nodes.bias.zero_()
+        self.to_one.bias.zero_()
 
     def forward(self, tokens: Tensor) -> Tensor:
         nodes = self.to_nodes(tokens)

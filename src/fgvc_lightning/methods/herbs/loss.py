@@ -38,5 +38,5 @@ def refinement_loss(student: Tensor, teacher: Tensor, *, temperature: float) -> 
 
 
 def decayed_temperature(initial: float, *, progress: float, period: float) -> float:
-    """Halve `initial` each time `progress`, from 0 to 1, passes a multiple of `period`."""
+    """Halve `initial` whenever `progress` (0 to 1) passes a multiple of `period`."""
     return initial * 0.5 ** int(progress / period + 1e-9)

@@ -24,7 +24,7 @@ from fgvc_lightning.training.scores import OUTPUT
 
 
 class HERBS(Classifier):
-    """HERBS. The defaults are the paper's, and the released code's where it is silent.
+    """HERBS. The defaults are the paper's, or where it is silent the released code's.
 
     Args:
         structure: All of HERBS, or one of the parts in Figs. 3 and 4.
@@ -35,6 +35,8 @@ class HERBS(Classifier):
             stage's predicted class (the released code), or at random as a control.
         output: Predict from the sum of the heads' logits (the paper), or of their
             softmaxes (the released code).
+        quick_start: Start every token as background and the combiner as an average,
+            not at random as the released code does. Short runs need this.
         lambda_m: λ_m, the weight of the merged loss.
         lambda_d: λ_d, the weight of the dropped loss.
         lambda_l: λ_l, the weight of the layer loss. Without a combiner that is the only
@@ -56,6 +58,7 @@ class HERBS(Classifier):
         resampling: Resampling = "learned",
         selector: Selector = "highest_class",
         output: Literal["logit_sum", "softmax_sum"] = "logit_sum",
+        quick_start: bool = False,
         lambda_m: float = 1.0,
         lambda_d: float = 5.0,
         lambda_l: float = 0.3,
@@ -91,6 +94,8 @@ class HERBS(Classifier):
             resampling=resampling,
             selector=selector,
         )
+        if quick_start:
+            self.head.start_quickly()
         self.output, self.dropped_variant = output, dropped_loss
         self.first_temperature = self.temperature = temperature
         self.temperature_period = temperature_period

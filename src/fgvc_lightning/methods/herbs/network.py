@@ -114,6 +114,13 @@ class HERBSHead(nn.Module):
         if selector == "random":
             self.register_buffer("fixed_noise", torch.rand(shapes[0].tokens))
 
+    def start_quickly(self) -> None:
+        for module in self.modules():
+            if isinstance(module, TokenClassifier):
+                module.start_as_background()
+            elif isinstance(module, Combiner):
+                module.start_as_average()
+
     def forward(self, stages: list[Tensor]) -> Output:
         down = {i: self.top_down[str(i)](stages[i]) for i in self.stages}
         up = down

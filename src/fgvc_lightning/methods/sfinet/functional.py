@@ -30,7 +30,7 @@ def ambiguity_map(
     beta_high: float,
     beta_low: float,
 ) -> Tensor:
-    """Eqs. (1)-(3): `(B, S)` scores of how strongly the k likeliest classes claim a token.
+    """Eqs. (1)-(3): how strongly the k likeliest classes claim each token, `(B, S)`.
 
     Eq. (2) leaves k = 1 undefined; the single map is then weighted by `beta_high`.
     """

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Literal, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from fgvc_lightning.backbones.tokens import class_map, position_mask
 from fgvc_lightning.errors import require
@@ -85,6 +86,10 @@ class SFINet(Classifier):
                 depth=gcn_depth,
             )
 
+    def boosted_parameters(self) -> Iterable[nn.Parameter]:
+        # At the class layers' rate the SIR module costs accuracy.
+        return self.head.filters.parameters()
+
     def head_logits(self, stages: list[Tensor]) -> dict[str, Tensor]:
         output = self.head(stages)
         by_stage = enumerate(output.stage_logits, start=1)
@@ -111,6 +116,7 @@ class SFINet(Classifier):
             rivals = class_maps.mean(1).topk(min(3, layer.settings.k)).indices
             for rank, classes in enumerate(rivals.T, start=1):
                 maps[f"rival_{rank}"][index] = class_map(class_maps, classes)
+                maps[f"rival_{rank}_class"][index] = classes
             kept = position_mask(selection.kept, tokens.shape[1])
             maps["ambiguity"][index] = selection.ambiguity
             maps["dropped_as_ambiguous"][index] = selection.ambiguous

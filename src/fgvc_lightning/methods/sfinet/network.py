@@ -100,7 +100,7 @@ class Reassembly(nn.Module):
 
 
 class TalkingHeads(nn.Module):
-    """Eqs. (9)-(12): attention in each head, then a learnt mix of the heads' outputs."""
+    """Eqs. (9)-(12): attention in each head, then a learnt mix of their outputs."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -135,7 +135,7 @@ class GraphLayer(nn.Module):
 
 
 class Reconstitution(nn.Module):
-    """The SIR module: the stages' kept tokens to `(B, N)` logits."""
+    """The SIR module: the kept tokens to a `(B, N)` correction of the logits."""
 
     def __init__(
         self,
@@ -162,6 +162,8 @@ class Reconstitution(nn.Module):
         self.attention = TalkingHeads(width, heads)
         self.graph = nn.ModuleList(GraphLayer(total, width) for _ in range(depth))
         self.classifier = nn.Linear(width, num_classes)
+        with torch.no_grad():
+            self.classifier.weight *= 0.1  # The correction starts small.
 
     def forward(self, stages: list[Tensor]) -> Tensor:
         pairs = zip(self.projections, stages, strict=True)
@@ -169,7 +171,9 @@ class Reconstitution(nn.Module):
         tokens = tokens + self.attention(self.attention_norm(tokens))
         for layer in self.graph:
             tokens = tokens + layer(tokens)
-        return self.classifier(tokens.mean(1))
+        # Stages count equally, or the many shallow tokens would drown the deep ones.
+        means = [stage.mean(1) for stage in tokens.split(self.counts, 1)]
+        return self.classifier(torch.stack(means).mean(0))
 
 
 class SFINetHead(nn.Module):
@@ -187,4 +191,6 @@ class SFINetHead(nn.Module):
         stage_logits = [logits for _, logits in filtered]
         if self.sir is None:
             return Output(torch.stack(stage_logits).sum(0), stage_logits)
-        return Output(self.sir([kept for kept, _ in filtered]), stage_logits)
+        # A residual path round the whole module, which starts from random weights.
+        correction = self.sir([kept for kept, _ in filtered])
+        return Output(stage_logits[-1] + correction, stage_logits)

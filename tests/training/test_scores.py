@@ -1,0 +1,88 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from fgvc_lightning.data.samples import Batch
+from fgvc_lightning.training.calibration import fit_temperature
+from fgvc_lightning.training.groups import score_groups
+from fgvc_lightning.training.losses import gradient_shares
+from fgvc_lightning.training.optim import Optimisation
+from fgvc_lightning.training.scores import Scorer
+
+
+def test_scores_match_a_count_by_hand_whatever_the_batches():
+    torch.manual_seed(0)
+    logits, labels = (
+        torch.randn(23, 7),
+        torch.randint(5, (23,)),
+    )  # Two classes are absent.
+    scorer = Scorer(7, temperature=2.0)
+    for indices in torch.randperm(23).split(5):
+        scorer.update(
+            {"output": logits[indices]}, Batch(None, labels[indices], indices)
+        )
+
+    scores = scorer.finish()
+
+    ranks = (logits > logits[range(23), labels, None]).sum(1)
+    for k in (1, 3, 5):
+        assert scores.metrics[f"top{k}"] == pytest.approx((ranks < k).sum() / 23)
+    recalls = [(ranks[labels == label] == 0).float().mean() for label in range(5)]
+    assert scores.metrics["balanced"] == pytest.approx(sum(recalls) / 5)
+    assert scores.metrics["loss"] == pytest.approx(F.cross_entropy(logits, labels))
+    assert torch.equal(scores.predicted, logits.argmax(1))
+    torch.testing.assert_close(scores.confidence, (logits / 2).softmax(1).amax(1))
+
+
+@pytest.mark.parametrize("temperature", [0.3, 1, 9])
+def test_calibration_recovers_a_known_temperature(temperature):
+    torch.manual_seed(0)
+    honest = 3 * torch.randn(5000, 10)
+    labels = honest.softmax(1).multinomial(1)[:, 0]
+
+    assert fit_temperature(honest * temperature, labels) == pytest.approx(
+        temperature, rel=0.05
+    )
+
+
+def test_a_small_validation_set_without_errors_does_not_give_certainty():
+    labels = torch.arange(10) % 5
+    logits = 4.0 * F.one_hot(labels)
+
+    confidence = (logits / fit_temperature(logits, labels)).softmax(1).amax(1)
+
+    assert confidence.mean() == pytest.approx(11 / 12, abs=1e-3)
+
+
+def test_group_scores_match_a_count_by_hand():
+    groups = {"herring": "Gull", "ivory": "Gull", "arctic": "Tern", "unseen": "Wren"}
+    labels = ["herring", "herring", "ivory", "ivory", "arctic", "crow"]
+    predicted = ["herring", "ivory", "ivory", "crow", "arctic", "arctic"]
+
+    assert score_groups(labels, predicted, groups) == [
+        ("Gull", 2, 4, 0.5, pytest.approx((2 / 3 + 1 / 2) / 2), 1),
+        ("Tern", 1, 1, 1.0, pytest.approx(2 / 3), 0),
+    ]
+
+
+def test_gradient_shares_are_in_proportion_to_the_norms():
+    stages = [torch.ones(4, requires_grad=True), torch.ones(9, requires_grad=True)]
+
+    shares = gradient_shares({"a": stages[0].sum(), "b": 2 * stages[1].sum()}, stages)
+
+    assert shares == {"a": 0.25, "b": 0.75}
+
+
+def test_the_rate_rises_then_falls_on_a_cosine():
+    settings = Optimisation("sgd", 0.1, 10, 0.9, False, 0, warmup=0.2)
+    optimizer = settings.build(
+        *[[torch.nn.Parameter(torch.ones(1))] for _ in "ab"], fused=True
+    )
+    schedule, rates = settings.schedule(optimizer, 10), []
+    for _ in range(11):
+        rates.append(schedule.get_last_lr())
+        optimizer.step()
+        schedule.step()
+
+    for step, factor in {0: 0.5, 1: 1, 2: 1, 6: 0.5, 10: 0}.items():
+        assert rates[step] == pytest.approx([factor, factor / 10])
