@@ -8,6 +8,11 @@ from fgvc_lightning.errors import UserError
 from tests.models import photos
 
 
+@timm.models.register_model
+def one_piece(**_):
+    return torch.nn.Conv2d(3, 8, 8, 8)
+
+
 def build(name, size, **options):
     return Backbone(name, size, pretrained=False, **options).eval()
 
@@ -71,7 +76,7 @@ def test_a_vits_class_token_reaches_every_patch():
         ("resnet180", 64, "no model named 'resnet180'; did you mean resnet18"),
         ("resnet18.nonsense", 64, "resnet18.nonsense"),
         ("swin_narrow", 98, "swin_narrow does not work at image size 98"),
-        ("XXX", 224, "XXX cannot be used: timm exposes no stages"),
+        ("one_piece", 64, "one_piece cannot be used: timm exposes no stages"),
     ],
 )
 def test_an_unusable_backbone_is_refused_by_name(name, size, reason):

@@ -48,6 +48,11 @@ def weights(folder):
     return torch.load(folder.checkpoint, weights_only=True)["state_dict"]
 
 
+@pytest.fixture(autouse=True)
+def _no_report_page(monkeypatch):
+    monkeypatch.setattr("fgvc_lightning.cli.train._report", lambda folder: None)
+
+
 @pytest.fixture(scope="module")
 def birds(tmp_path_factory):
     root = tmp_path_factory.mktemp("birds")

@@ -70,6 +70,7 @@ class Backbone(nn.Module):
             and len(getattr(self.model, "feature_info", [])) > 1,
             f"backbone {name} cannot be used: timm exposes no stages of it",
         )
+        self.model.to(memory_format=torch.channels_last)
         self.tap = choose_tap(self.model)
         self.final_norm: nn.Module = nn.Identity()
         statistics = resolve_model_data_config(self.model)
@@ -83,7 +84,6 @@ class Backbone(nn.Module):
             self._adopt_final_norm(unused)
         self._remove(unused)
         self.requires_grad_(not frozen)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -123,9 +123,10 @@ class Backbone(nn.Module):
 
     def _probe(self, name: str) -> _Layout:
         self.model.eval()
+        blank = torch.zeros(1, self.image_size, self.image_size, 3).permute(0, 3, 1, 2)
         try:
             with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-                grids = self._grids(torch.zeros(1, 3, self.image_size, self.image_size))
+                grids = self._grids(blank)
             shapes = [StageShape(h, w, c) for _, c, h, w in (g.shape for g in grids)]
         except (
             Exception

@@ -23,7 +23,11 @@ def tiny_resnet(**_: Any) -> ResNet:
     """The demo's backbone. It has no pretrained weights, so it needs no network."""
     widths = (16, 32, 48, 64)
     return ResNet(
-        BasicBlock, (1, 1, 1, 1), channels=widths, stem_type="deep", stem_width=8
+        BasicBlock,  # type: ignore[arg-type]
+        (1, 1, 1, 1),
+        channels=widths,
+        stem_type="deep",
+        stem_width=8,
     )
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 
-from timm.models import SwinTransformer, SwinTransformerV2
+from timm.models import SwinTransformer
 from torch import Tensor
 
 from fgvc_lightning.backbones.loading import TimmModel
@@ -14,7 +14,7 @@ Tap = Callable[[TimmModel, Tensor], list[Tensor]]
 
 def choose_tap(model: TimmModel) -> Tap:
     """Return the function that reads this model's stages."""
-    if isinstance(model, SwinTransformer | SwinTransformerV2):
+    if isinstance(model, SwinTransformer):
         return tap_swin
     strides = {stage["reduction"] for stage in model.feature_info}
     return tap_plain_vit if len(strides) == 1 else tap_pyramid

@@ -21,4 +21,6 @@ def position_mask(positions: Tensor, count: int) -> Tensor:
 
 def class_map(class_maps: Tensor, classes: Tensor) -> Tensor:
     """From `(B, S, N)` maps, the `(B, S)` map of each photo's class in `(B,)`."""
-    return class_maps.take_along_dim(classes[:, None, None], -1).squeeze(-1)
+    # `take_along_dim` would fix the batch size of an ONNX export.
+    index = classes[:, None, None].expand(-1, class_maps.shape[1], 1)
+    return class_maps.gather(-1, index).squeeze(-1)

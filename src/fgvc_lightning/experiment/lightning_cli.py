@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -70,9 +70,7 @@ class RunCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.defaults = parser.get_defaults()
-        self.options = {key for key in self.defaults.keys() if "." in key} | {
-            "seed_everything"
-        }
+        self.options = set(self.defaults.keys()) - {"config"}
         self.config = Namespace(seed_everything=False)
 
     def instantiate_classes(self) -> None:
@@ -127,9 +125,8 @@ class RunCLI(LightningCLI):
         raise UserError(f"{self.method.__name__} has no option --{option}{hint}")
 
 
-@cache
-def cli_for(method: type[Classifier]) -> RunCLI:
-    return RunCLI(method)
+# A parser takes a fifth of a second to build, and a sweep parses once a cell.
+cli_for: Callable[[type[Classifier]], RunCLI] = cache(RunCLI)
 
 
 def _shorten(message: str) -> str:

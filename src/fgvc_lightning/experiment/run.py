@@ -68,7 +68,7 @@ def fit(
             # A checkpoint of the last epoch only restores the weights here.
             checkpoint = run.checkpoint if resuming else None
             trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
-            if trainer.fast_dev_run:
+            if config["trainer"].get("fast_dev_run"):
                 return None
             if trainer.is_global_zero:
                 _write_result(run, model, history)

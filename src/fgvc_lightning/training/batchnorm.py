@@ -31,7 +31,7 @@ class _MeanOverProcesses(torch.autograd.Function):
         return total / dist.get_world_size()
 
     @staticmethod
-    def backward(context: object, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: object, gradient: Tensor) -> Tensor:
         return _MeanOverProcesses.forward(context, gradient)
 
 

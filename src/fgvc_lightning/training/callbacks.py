@@ -60,4 +60,5 @@ class DieOnSigterm(Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    on_test_start = on_train_start
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_train_start(trainer, module)

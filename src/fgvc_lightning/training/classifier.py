@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fgvc_lightning.backbones.adapter import Backbone
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import Batch
-from fgvc_lightning.errors import DivergedError, require
+from fgvc_lightning.errors import DivergedError, UserError, require
 from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training.batchnorm import share_batch_statistics
 from fgvc_lightning.training.checkpoint import RECORD, load_model
@@ -129,12 +129,14 @@ class Classifier(LightningModule):
         return self.record.get("class_names") or list(map(str, range(self.num_classes)))
 
     @classmethod
-    def load_from_checkpoint(
+    def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: Any, map_location: Any = "cpu"
-    ) -> Self:  # type: ignore[override]
+    ) -> Self:
+        """Load as `load_model` does; Lightning's way would download the backbone."""
         model = load_model(checkpoint_path)
-        require(isinstance(model, cls), f"{checkpoint_path} holds no {cls.__name__}")
-        return model.to(map_location)  # type: ignore[return-value]
+        if not isinstance(model, cls):
+            raise UserError(f"{checkpoint_path} holds no {cls.__name__}")
+        return model.to(map_location)
 
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device
@@ -146,7 +148,7 @@ class Classifier(LightningModule):
                 data.use_classes(self.class_names)
             require(
                 data.num_classes == self.num_classes,
-                f"the model has {self.num_classes} classes, the data {data.num_classes}",
+                f"num_classes is {self.num_classes}; the data has {data.num_classes}",
             )
             self.record.setdefault("class_names", list(data.class_names))
             self.record.setdefault("preprocessing", dict(data.preprocessing))
@@ -170,7 +172,10 @@ class Classifier(LightningModule):
         )
         self.total_steps = int(self.trainer.estimated_stepping_batches)
         schedule = self.optimisation.schedule(optimizer, self.total_steps)
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": schedule, "interval": "step"},
+        }
 
     def on_train_start(self) -> None:
         self.train()  # A loaded model arrives in evaluation mode.
@@ -183,8 +188,9 @@ class Classifier(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         stages = self.backbone(batch.images)
         # Once an epoch, and late in it, when the head has had time to learn.
-        measure = batch_idx + 1 == self.trainer.num_training_batches
-        if measure := measure and len(self.loss_weights) > 1:
+        last = batch_idx + 1 == self.trainer.num_training_batches
+        measure = last and len(self.loss_weights) > 1
+        if measure:
             stages = [stage.requires_grad_() for stage in stages]
         terms = self.loss_terms(stages, batch.labels)
         weighted = {name: self.loss_weights[name] * terms[name] for name in terms}
@@ -194,7 +200,8 @@ class Classifier(LightningModule):
         if measure:
             shares = gradient_shares(weighted, stages)
             self.meter.add({f"gradient_share/{name}": shares[name] for name in shares})
-        if self.logger and (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
+        interval = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if self.logger and interval and (self.global_step + 1) % interval == 0:
             self.log_dict({f"step/{name}": value for name, value in logged.items()})
         return loss
 

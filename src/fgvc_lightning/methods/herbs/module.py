@@ -72,7 +72,7 @@ class HERBS(Classifier):
         for key, value in lambdas.items():
             require(
                 0 <= value < math.inf,
-                f"model.lambda_{key} must be at least 0, got {value}",
+                f"model.lambda_{key} must be 0 or more, got {value}",
             )
         require(
             0 < temperature < math.inf,
@@ -80,7 +80,7 @@ class HERBS(Classifier):
         )
         require(
             0.05 <= temperature_period <= 1,
-            f"model.temperature_period must be from 0.05 to 1, got {temperature_period}",
+            f"model.temperature_period must be 0.05 to 1, got {temperature_period}",
         )
         require(width >= 4, f"model.width must be at least 4, got {width}")
         super().__init__(num_classes, **kwargs)

@@ -52,7 +52,8 @@ def ambiguous_tokens(ambiguity: Tensor, *, gamma1: float) -> Tensor:
 
 def mean_class_score(tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Section 3.1.2: each token's `(B, S)` mean over the class maps."""
-    return tokens @ weight.mean(0) + bias.mean()
+    # A column, because onnxruntime miscomputes this product with a 1-D vector.
+    return (tokens @ weight.mean(0)[:, None]).squeeze(-1) + bias.mean()
 
 
 def kept_tokens(score: Tensor, ambiguous: Tensor, *, gamma2: float) -> Tensor:
