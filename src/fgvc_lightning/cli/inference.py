@@ -86,6 +86,7 @@ def heatmap(argv: Sequence[str]) -> int:
     else:
         require(not out.is_file(), f"--out {out} is a file; give a folder or a figure")
     outputs.require_apart(out, images)
+    outputs.require_outside_report(out)
     total, unreadable = _count_photos(images) if images else 0, _Unreadable()
     samples = _boxed_samples(options) if options.root else []
 
@@ -176,6 +177,7 @@ def _draw_each(
 def _save(figure: "Figure", path: Path) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, dpi="figure")
+    figure.clear()  # Or its pictures would wait for a full garbage collection.
 
 
 def _boxed_samples(options: argparse.Namespace) -> list["Sample"]:

@@ -39,6 +39,15 @@ def require_own_table(out: Path, header: Sequence[str]) -> None:
             )
 
 
+def require_outside_report(out: Path) -> None:
+    """Refuse a report's `figures` folder, which `fgvc report` rewrites."""
+    for folder in (out.resolve(), *out.resolve().parents):
+        require(
+            folder.name != "figures" or not (folder.parent / "report.html").exists(),
+            f"{folder} belongs to the report beside it; choose another --out",
+        )
+
+
 def require_apart(out: Path, folders: Iterable[Path]) -> None:
     """Refuse to put pictures where they would be taken for photos, or replace some."""
     for folder in folders:
