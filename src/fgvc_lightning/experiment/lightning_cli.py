@@ -126,7 +126,7 @@ class RunCLI(LightningCLI):
 
 
 # A parser takes a fifth of a second to build, and a sweep parses once a cell.
-cli_for: Callable[[type[Classifier]], RunCLI] = cache(RunCLI)
+cli_for: Callable[..., RunCLI] = cache(RunCLI)
 
 
 def _shorten(message: str) -> str:

@@ -19,5 +19,5 @@ generated:
   data: {image_size: 64}
   trainer: {max_epochs: 6}
   methods:
-    SFINet: {width: 32}
+    SFINet: {width: 32, heads: 2}
     HERBS: {width: 32}
