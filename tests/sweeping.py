@@ -27,7 +27,9 @@ def run(spec, *arguments):
 
 def start(spec, *arguments):
     """The same in a process that leads its own group, as at a terminal."""
-    code = "from fgvc_lightning.cli.sweep import sweep; import sys; "
+    code = "from fgvc_lightning.cli.sweep import sweep; import signal, sys; "
+    # A job in the background would otherwise ignore Ctrl-C.
+    code += "signal.signal(signal.SIGINT, signal.default_int_handler); "
     code += f"sys.exit(sweep(sys.argv[1:], {ENGINE!r}, page=False))"
     return subprocess.Popen(
         [sys.executable, "-c", code, *_arguments(spec, arguments)],

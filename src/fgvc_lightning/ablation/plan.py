@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from fgvc_lightning.ablation import axes
 from fgvc_lightning.ablation.engine import Engine
 from fgvc_lightning.ablation.manifest import (
     FILE_NAME,
@@ -154,7 +154,7 @@ class Plan:
             for name, level in at.items():
                 settings.update(levels[name][level])
                 soft.update(spec.axes[name].extra.get(level, {}))
-            skips = [skip for skip in spec.skip if _matches(at, skip.where)]
+            skips = [skip for skip in spec.skip if skip.covers(at)]
             if skips:
                 cell.state, cell.reason = "skipped", skips[0].because
             elif settings.get("data.root", "") is None:
@@ -173,20 +173,22 @@ class Plan:
         manifest.preset = ", ".join(sorted({run.config["preset"] for run in self.runs}))
         # One seed of every cell first, so that a sweep stopped early has a whole table.
         self.runs.sort(key=lambda r: manifest.seeds.index(r.config["seed_everything"]))
-        self._choose_references()
+        default = {name: as_text(level) for name, level in spec.default.items()}
+        axes.choose_references(manifest, default or self._usual_cell().at)
 
-    def _levels(self, name: str, axis: Axis) -> dict[str, Settings]:
+    def _usual_cell(self) -> CellEntry:
+        """The cell that has the base's own settings, or else the first."""
+        usual = self.base_run().id
+        cells = [cell for cell in self.manifest.cells if cell.runs]
+        return next((cell for cell in cells if usual in cell.runs.values()), cells[0])
+
+    def _levels(self, name: str, axis: Axis) -> axes.Levels:
         """An axis's levels. An override of its one option narrows it to that value."""
         levels = axis.levels()
         if axis.key is None:
             self._refuse_clash(name, self.spec.varied()[name])
         elif axis.key in self.overrides:
-            typed = self.overrides[axis.key]
-            levels = {
-                level: settings
-                for level, settings in levels.items()
-                if _same(as_text(settings[axis.key]), typed)
-            } or {typed: {axis.key: typed}}
+            levels = axes.narrow(levels, axis.key, self.overrides[axis.key])
             self._note(f"--{axis.key} narrows the axis {name} to {', '.join(levels)}.")
         elif self.manifest.preset == "demo" and not axis.in_demo:
             section, _, option = axis.key.partition(".")
@@ -194,39 +196,10 @@ class Plan:
             value = as_text(usual.get("init_args", usual).get(option))
             levels = {value: {axis.key: value}}
             self._note(f"The demo does not vary {name}.")
-        return self._locate(levels) if axis.key == "data.dataset" else levels
-
-    def _locate(self, levels: dict[str, Settings]) -> dict[str, Settings]:
-        """Give each benchmark its folder, or None. Other data gets a row of its own."""
-        root = {**self.spec.set, **self.overrides}.get("data.root")
-        located = {}
-        for level, settings in levels.items():
-            found = root and self.engine.find_benchmark(
-                Path(root).expanduser(), settings["data.dataset"]
-            )
-            located[level] = {**settings, "data.root": str(found) if found else None}
-        if not any(settings["data.root"] for settings in located.values()):
-            own = Path(root).absolute().name if root else "generated images"
-            located[f"{own} (own)" if own in located else own] = {}
-        return located
-
-    def _choose_references(self) -> None:
-        """Point each cell at the default cell that shares its other levels."""
-        cells = self.manifest.cells
-        default = {name: as_text(level) for name, level in self.spec.default.items()}
-        if not self.spec.default:
-            usual = self.base_run().id
-            same = (cell for cell in cells if usual in cell.runs.values())
-            default = next(same, next(cell for cell in cells if cell.runs)).at
-        for axis in self.manifest.axes:
-            if axis.name in default and default[axis.name] not in axis.levels:
-                default[axis.name] = axis.levels[0]
-        index = {
-            tuple(cell.at.values()): i for i, cell in enumerate(cells) if cell.runs
-        }
-        for cell in cells:
-            if cell.runs:
-                cell.reference = index.get(tuple({**cell.at, **default}.values()))
+        if axis.key == "data.dataset":
+            root = self._pick("data.root").get("data.root")
+            return axes.locate_datasets(levels, root, self.engine)
+        return levels
 
     def _refuse_clash(self, name: str, keys: Iterable[str]) -> None:
         for key in keys:
@@ -264,14 +237,3 @@ class Plan:
 
 def describe(at: dict[str, str]) -> str:
     return ", ".join(f"{name} {level}" for name, level in at.items())
-
-
-def _matches(at: dict[str, str], where: dict[str, Any]) -> bool:
-    return all(at[name] == as_text(level) for name, level in where.items())
-
-
-def _same(first: str, second: str) -> bool:
-    try:
-        return float(first) == float(second)
-    except ValueError:
-        return first.lower() == second.lower()

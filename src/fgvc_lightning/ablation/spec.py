@@ -82,6 +82,9 @@ class Skip(_Strict):
     where: Annotated[dict[str, Any], Field(min_length=1)]
     because: str = ""
 
+    def covers(self, at: dict[str, str]) -> bool:
+        return all(at[name] == as_text(level) for name, level in self.where.items())
+
 
 class Dimension(_Strict):
     """One option that a search may choose: from a range, or from a list."""

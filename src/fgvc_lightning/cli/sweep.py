@@ -1,8 +1,10 @@
 """`fgvc sweep`: plan, run and tabulate one sweep, or all of them."""
 
 import argparse
+import gc
 import shlex
 import signal
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from fgvc_lightning.ablation.sweep import Sweep
 
 # The module that trains, then what every trial would otherwise import for itself.
-ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics")
+ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics", "pandas")
 
 
 def sweep(
@@ -42,7 +44,7 @@ def sweep(
     from fgvc_lightning.ablation.plan import Plan
     from fgvc_lightning.ablation.sweep import Sweep
 
-    trainer: Any = import_module(engine[0])
+    trainer = _import_for_good(engine[0])
     trainer.forget_data()
     overrides = {spec.option_name(k): v for k, v in arguments.overrides.items()}
     sweeps = []
@@ -64,6 +66,18 @@ def sweep(
         return max(_fill(each, budget, arguments.storage, page) for each in sweeps)
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+def _import_for_good(module: str) -> Any:
+    """Spare the collector torch's objects, which cost it two seconds to scan."""
+    if module not in sys.modules:
+        gc.disable()
+        try:
+            import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[module]
 
 
 def _print_plan(

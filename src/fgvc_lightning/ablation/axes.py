@@ -1,0 +1,48 @@
+"""Fits a sweep file's axes to what the user typed and to the data that is there."""
+
+from pathlib import Path
+
+from fgvc_lightning.ablation.engine import Engine
+from fgvc_lightning.ablation.manifest import Manifest
+from fgvc_lightning.ablation.spec import Settings, as_text
+
+# Each row or column by name, with the options that it sets.
+Levels = dict[str, Settings]
+
+
+def narrow(levels: Levels, key: str, typed: str) -> Levels:
+    """Keep the level that has the typed value, or make one that is named after it."""
+    same = {name: s for name, s in levels.items() if _same(as_text(s[key]), typed)}
+    return same or {typed: {key: typed}}
+
+
+def locate_datasets(levels: Levels, root: str | None, engine: Engine) -> Levels:
+    """Give each benchmark its folder, or None. Other data gets a row of its own."""
+    located = {}
+    for level, settings in levels.items():
+        kind = settings["data.dataset"]
+        found = root and engine.find_benchmark(Path(root).expanduser(), kind)
+        located[level] = {**settings, "data.root": str(found) if found else None}
+    if not any(settings["data.root"] for settings in located.values()):
+        own = Path(root).absolute().name if root else "generated images"
+        located[f"{own} (own)" if own in located else own] = {}
+    return located
+
+
+def choose_references(manifest: Manifest, default: dict[str, str]) -> None:
+    """Point each cell at the default cell that shares its other levels."""
+    default = dict(default)
+    for axis in manifest.axes:
+        if axis.name in default and default[axis.name] not in axis.levels:
+            default[axis.name] = axis.levels[0]  # The axis was narrowed.
+    index = {tuple(c.at.values()): i for i, c in enumerate(manifest.cells) if c.runs}
+    for cell in manifest.cells:
+        if cell.runs:
+            cell.reference = index.get(tuple({**cell.at, **default}.values()))
+
+
+def _same(first: str, second: str) -> bool:
+    try:
+        return float(first) == float(second)
+    except ValueError:
+        return first.lower() == second.lower()
