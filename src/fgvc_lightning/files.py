@@ -51,7 +51,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Read back what `write_csv` wrote, every value as text."""
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as f:
-        header, *rows = ([_unescape(cell) for cell in row] for row in csv.reader(f))
+        header, *rows = ([unescape(cell) for cell in row] for row in csv.reader(f))
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
@@ -59,7 +59,8 @@ def _escape(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _unescape(cell: str) -> str:
+def unescape(cell: str) -> str:
+    """Undo the quote that `write_csv` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

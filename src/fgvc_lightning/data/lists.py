@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.files import _unescape
+from fgvc_lightning.files import unescape
 
 HEADER_WITHIN = 30  # Lines, to leave room for a title.
 
@@ -78,7 +78,7 @@ def read_table(
                 continue
             if any(cells[width:]):
                 raise csv.Error(f"too many values; quote text that has {separator!r}")
-            values = {name: _unescape(cells[place]) for name, place in places.items()}
+            values = {name: unescape(cells[place]) for name, place in places.items()}
             if empty := [name for name in required if not values[name]]:
                 raise csv.Error(f"the {empty[0]} is empty")
             yield skipped + rows.line_num, values
