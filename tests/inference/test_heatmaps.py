@@ -38,6 +38,7 @@ def test_each_map_and_stage_has_its_place(trained, photos, method, headings):
     checkpoint, photo = trained / method / "last.ckpt", photos / "0.jpg"
     shown = texts(Heatmaps(checkpoint, stage="all").figure(photo))
     assert {*headings, "Class map", "Grad-CAM", "Stage 1", "Stage 4"} <= set(shown)
+    assert "Grad-CAM" not in texts(Heatmaps(checkpoint, stage=1).figure(photo))
     (best,) = Predictor(checkpoint).predict(photo)
     assert any(f"0.jpg\n{best.confidence:.0%} {best.predicted}" in t for t in shown)
 

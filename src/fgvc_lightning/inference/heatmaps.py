@@ -79,6 +79,8 @@ class Heatmaps:
         several = len(views) > 1
         columns = self._columns([view.maps for view in views])
         stages = self._stages([views[model].maps[name] for name, model in columns])
+        if isinstance(self.stage, int):
+            columns = [(n, m) for n, m in columns if stages[0] in views[m].maps[n]]
         headings = [
             f"{self.labels[model]}\n" * several + _heading(name)
             for name, model in columns
