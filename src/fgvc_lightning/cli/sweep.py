@@ -137,7 +137,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="fgvc sweep",
         description="Fill an ablation table, or search. Run it again to resume.",
-        epilog="Any option of `fgvc fit` may follow, such as --preset fast, "
+        epilog="Any option of `fgvc fit` may follow, such as --preset demo, "
         "--data.root DIR or --trainer.devices 2. Without data, the sweep is a demo.",
         allow_abbrev=False,
     )
