@@ -17,7 +17,11 @@ import torch
 from tabulate import tabulate
 
 import fgvc_lightning
-from fgvc_lightning.experiment.hardware import default_precision, mixed_precision
+from fgvc_lightning.experiment.hardware import (
+    default_precision,
+    mixed_precision,
+    reuse_freed_memory,
+)
 from tests.reference import herbs, sfinet
 
 CLASSES = 200
@@ -61,6 +65,7 @@ def measure(
     else:
         images = images.contiguous(memory_format=torch.channels_last)
         model.backbone.tune_for(DEVICE)
+        reuse_freed_memory()
     optimizer = model.optimisation.build(
         model.parameters(), model.boosted_parameters(), fused=not literal
     )

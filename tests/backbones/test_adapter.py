@@ -111,3 +111,26 @@ def test_a_wrong_weights_file_is_refused(content, tmp_path):
 
     with pytest.raises(UserError, match=r"wrong\.pth"):
         build("resnet10t", 64, weights=path)
+
+
+@pytest.mark.parametrize("name", ["swin_narrow", "test_vit", "test_convnext"])
+def test_recomputing_keeps_less_and_gives_the_same_gradients(name):
+    backbone, images = build(name, 64).train(), photos(2)[0]
+
+    def step():
+        kept = []
+        torch.manual_seed(0)
+        hooks = (
+            lambda tensor: kept.append(tensor.numel()) or tensor,
+            lambda tensor: tensor,
+        )
+        with torch.autograd.graph.saved_tensors_hooks(*hooks):
+            loss = sum(stage.square().mean() for stage in backbone(images))
+        return sum(kept), torch.autograd.grad(loss, [*backbone.parameters()])
+
+    kept, gradients = step()
+    backbone.recompute_activations()
+    kept_now, gradients_now = step()
+
+    assert kept_now < kept / 2
+    torch.testing.assert_close(gradients_now, gradients, rtol=0, atol=0)

@@ -1,5 +1,6 @@
 import shutil
 import socket
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,12 +18,9 @@ METHODS = {
 CLASSES = ("=1+1", "$\\frac{a$ <b>", "чайка, серая", "tern")
 
 
-@pytest.fixture(scope="package")
-def trained(tmp_path_factory, request):
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
     """A tested run of each method, a copy of their test photos, and no dataset."""
-    patch = pytest.MonkeyPatch()
-    request.addfinalizer(patch.undo)
-    patch.setattr("fgvc_lightning.cli.train._report", lambda *_: None)
     folder = tmp_path_factory.mktemp("trained")
     data = fakes.class_folders(folder / "data", CLASSES, 5, ("train", "val", "test"))
     for method, settings in METHODS.items():
@@ -33,9 +31,10 @@ def trained(tmp_path_factory, request):
             "--trainer.enable_progress_bar false --data.cache false " + settings
         ).split()
         run = folder / method
-        assert main(["fit", *options, f"--data.root={data}", f"--out={run}"]) == 0
         test = ["test", f"--ckpt_path={run / 'last.ckpt'}", "--tracking.mode=disabled"]
-        assert main(test) == 0
+        with patch("fgvc_lightning.cli.train._report"):
+            assert main(["fit", *options, f"--data.root={data}", f"--out={run}"]) == 0
+            assert main(test) == 0
     shutil.move(data / "test", folder / "test")
     shutil.rmtree(data)
     return folder

@@ -100,6 +100,20 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.frozen)
 
+    def recompute_activations(self) -> None:
+        """Keep only each block's input for the backward pass."""
+        # A second pass would count each batch twice in the running statistics.
+        require(
+            not any(isinstance(layer, nn.BatchNorm2d) for layer in self.modules()),
+            "model.recompute needs a backbone without BatchNorm",
+        )
+        try:
+            self.model.set_grad_checkpointing()
+        except (AssertionError, AttributeError, NotImplementedError) as error:
+            raise UserError(
+                "model.recompute: timm lacks it for this backbone"
+            ) from error
+
     def tune_for(self, device_type: str) -> None:
         """Fuse Swin's window attention, which timm does not, where that is faster.
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 
-from timm.models import SwinTransformer
+from timm.models import SwinTransformer, checkpoint_seq
 from torch import Tensor
 
 from fgvc_lightning.backbones.loading import TimmModel
@@ -30,7 +30,11 @@ def tap_swin(model: TimmModel, images: Tensor) -> list[Tensor]:
     for stage in model.layers:
         merged = stage.downsample(grid)
         taps.append(merged)
-        grid = stage.blocks(merged)
+        grid = (
+            checkpoint_seq(stage.blocks, merged)
+            if stage.grad_checkpointing
+            else stage.blocks(merged)
+        )
     return [tap.permute(0, 3, 1, 2) for tap in [*taps[1:], grid]]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import replacing, write_csv
 from fgvc_lightning.inference import outputs
@@ -45,7 +46,8 @@ def predict(argv: Sequence[str]) -> int:
         outputs.require_own_table(options.out, COLUMNS)
     total, unreadable = _count_photos(options.images), _Unreadable()
 
-    from fgvc_lightning.inference.predict import Predictor
+    with lasting_imports():
+        from fgvc_lightning.inference.predict import Predictor
 
     predictor = Predictor(
         options.ckpt_path, device=options.device, precision=options.precision
@@ -90,7 +92,8 @@ def heatmap(argv: Sequence[str]) -> int:
     total, unreadable = _count_photos(images) if images else 0, _Unreadable()
     samples = _boxed_samples(options) if options.root else []
 
-    from fgvc_lightning.inference.heatmaps import Heatmaps
+    with lasting_imports():
+        from fgvc_lightning.inference.heatmaps import Heatmaps
 
     brief = one_figure or len(options.ckpt_path) > 1
     heatmaps = Heatmaps(
@@ -223,7 +226,8 @@ def export(argv: Sequence[str]) -> int:
     options = parser.parse_args(argv)
     outputs.require_writable(options.out, [".onnx"], [options.ckpt_path])
 
-    from fgvc_lightning.inference.export import export_onnx
+    with lasting_imports():
+        from fgvc_lightning.inference.export import export_onnx
 
     difference = export_onnx(options.ckpt_path, options.out)
     _say(f"{options.out}: its probabilities were within {difference:.0e} of torch's.")

@@ -1,15 +1,14 @@
 """`fgvc sweep`: plan, run and tabulate one sweep, or all of them."""
 
 import argparse
-import gc
 import shlex
 import signal
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 
 if TYPE_CHECKING:
@@ -44,7 +43,8 @@ def sweep(
     from fgvc_lightning.ablation.plan import Plan
     from fgvc_lightning.ablation.sweep import Sweep
 
-    trainer = _import_for_good(engine[0])
+    with lasting_imports():
+        trainer: Any = import_module(engine[0])
     trainer.forget_data()
     overrides = {spec.option_name(k): v for k, v in arguments.overrides.items()}
     sweeps = []
@@ -66,18 +66,6 @@ def sweep(
         return max(_fill(each, budget, arguments.storage, page) for each in sweeps)
     finally:
         signal.signal(signal.SIGTERM, handler)
-
-
-def _import_for_good(module: str) -> Any:
-    """Spare the collector torch's objects, which cost it two seconds to scan."""
-    if module not in sys.modules:
-        gc.disable()
-        try:
-            import_module(module)
-        finally:
-            gc.freeze()
-            gc.enable()
-    return sys.modules[module]
 
 
 def _print_plan(

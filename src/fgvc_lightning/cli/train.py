@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.experiment.arguments import choices_parser
 from fgvc_lightning.runs import RunFolder
 
@@ -51,8 +52,9 @@ def fit(argv: list[str]) -> None:
 
     import yaml
 
-    from fgvc_lightning.experiment import config, lightning_cli
-    from fgvc_lightning.experiment import run as training
+    with lasting_imports():
+        from fgvc_lightning.experiment import config, lightning_cli
+        from fgvc_lightning.experiment import run as training
 
     settings = config.resolve(rest)
     if options.help:
@@ -90,7 +92,8 @@ def _evaluate(split: Literal["val", "test"], command: str, argv: list[str]) -> N
     )
     options, rest = parser.parse_known_args(argv)
 
-    from fgvc_lightning.experiment.evaluate import evaluate
+    with lasting_imports():
+        from fgvc_lightning.experiment.evaluate import evaluate
 
     metrics = evaluate(
         split, options.ckpt_path, rest, out=options.out, groups=options.groups

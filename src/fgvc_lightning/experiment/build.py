@@ -13,7 +13,11 @@ from pytorch_lightning.callbacks import TQDMProgressBar
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment.config import method_of
-from fgvc_lightning.experiment.hardware import hardware_options
+from fgvc_lightning.experiment.hardware import (
+    device_type,
+    hardware_options,
+    reuse_freed_memory,
+)
 from fgvc_lightning.experiment.lightning_cli import cli_for
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.checkpoint import AtomicCheckpointIO
@@ -41,6 +45,8 @@ def build_trainer(
     **extra: Any,
 ) -> Trainer:
     _quieten_lightning()
+    if device_type(config) == "cpu":
+        reuse_freed_memory()
     options = hardware_options(config, own_ranks=own_ranks)
     options["plugins"].append(AtomicCheckpointIO())
     if config["trainer"].get("enable_progress_bar", True):

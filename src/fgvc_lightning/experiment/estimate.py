@@ -12,6 +12,7 @@ from fgvc_lightning.experiment.hardware import (
     device_type,
     mixed_precision,
     process_count,
+    reuse_freed_memory,
 )
 from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.runs import Config
@@ -37,6 +38,7 @@ def estimate(config: Config) -> Estimate:
     model = build_model(config, data, load_weights=False).to(device)
     batch, side = data.batch_size // processes, data.image_size
     if device == "cpu":
+        reuse_freed_memory()
         batch = min(batch, max(2, _CPU_PIXELS // side**2))
     images = torch.randint(
         256, (batch, 3, side, side), dtype=torch.uint8, device=device

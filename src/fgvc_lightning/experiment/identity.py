@@ -21,6 +21,7 @@ _INCIDENTAL = {
     *(f"trainer.{key}" for key in ("logger", "log_every_n_steps", "profiler")),
     *(f"trainer.{key}" for key in ("enable_progress_bar", "enable_model_summary")),
     "trainer.default_root_dir",
+    "model.recompute",
 }
 
 

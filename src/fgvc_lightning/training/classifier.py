@@ -34,6 +34,8 @@ class Classifier(LightningModule):
         pretrained: Start from the weights that timm lists for the backbone.
         weights: A local file of backbone weights, used instead of a download.
         freeze_backbone: Train only the head.
+        recompute: Recompute the backbone's activations in the backward pass. It saves
+            most of their memory, costs time, and changes no result.
         optimizer: The optimiser.
         lr: Peak learning rate of the backbone; it falls to zero on a cosine.
         head_lr_factor: The head's learning rate as a multiple of `lr`. In SFI-Net it
@@ -58,6 +60,7 @@ class Classifier(LightningModule):
         pretrained: bool = True,
         weights: str | None = None,
         freeze_backbone: bool = False,
+        recompute: bool = False,
         optimizer: Literal["sgd", "adamw"] = "sgd",
         lr: float = 5e-4,
         head_lr_factor: float = 1.0,
@@ -84,6 +87,8 @@ class Classifier(LightningModule):
             frozen=freeze_backbone,
             final_norm=self.uses_final_norm,
         )
+        if recompute:
+            self.backbone.recompute_activations()
         self.register_buffer("calibration", torch.ones(()))
         # Plain values that travel with the checkpoint. `setup` adds `class_names`
         # and `preprocessing`; the command line adds `config` and `data`.

@@ -36,7 +36,7 @@ class HERBS(Classifier):
         output: Predict from the sum of the heads' logits (the paper), or of their
             softmaxes (the released code).
         quick_start: Start every token as background and the combiner as an average,
-            not at random as the released code does. Short runs need this.
+            not at random as the released code does. It helps short runs.
         lambda_m: λ_m, the weight of the merged loss.
         lambda_d: λ_d, the weight of the dropped loss.
         lambda_l: λ_l, the weight of the layer loss. Without a combiner that is the only
