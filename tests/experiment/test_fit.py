@@ -240,6 +240,15 @@ def test_a_signal_ends_training_with_a_failing_code(stop, code, tmp_path):
     assert not (tmp_path / "result.json").exists()
 
 
+def test_the_protocol_says_when_training_stopped_early(trained, tmp_path):
+    early = fit(tmp_path / "early", "--trainer.max_steps=3")
+
+    assert (
+        "stopped at step 3, in epoch 1" in early.read_result()["protocol"]["training"]
+    )
+    assert "stopped" not in trained.read_result()["protocol"]["training"]
+
+
 def test_divergence_is_reported_and_leaves_no_result(tmp_path, capsys):
     folder = fit(tmp_path, "--model.optimizer=sgd", "--model.lr=1e30", code=1)
 

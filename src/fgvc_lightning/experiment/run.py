@@ -71,7 +71,7 @@ def fit(
             if config["trainer"].get("fast_dev_run"):
                 return None
             if trainer.is_global_zero:
-                _write_result(run, model, history)
+                _write_result(run, trainer, model, history)
             if test:
                 score("test", trainer, model, data, run)
     return run.read_result() if trainer.is_global_zero else None
@@ -84,10 +84,18 @@ def trial(config: Config, folder: Path, *, test: bool = True) -> None:
     fit(config, folder, test=test, own_ranks=True)
 
 
-def _write_result(run: RunFolder, model: Classifier, history: History) -> None:
+def _write_result(
+    run: RunFolder, trainer: Trainer, model: Classifier, history: History
+) -> None:
     metrics = {key: value for key, value in history.rows[-1].items() if "/" in key}
     seconds = sum(row["seconds"] for row in history.rows)
-    run.write_result({**record.describe(model), "metrics": metrics, "seconds": seconds})
+    result = {**record.describe(model), "metrics": metrics, "seconds": seconds}
+    if trainer.should_stop or trainer.global_step == trainer.max_steps:
+        ending = (
+            f"; stopped at step {trainer.global_step}, in epoch {len(history.rows)}"
+        )
+        result["protocol"]["training"] += ending
+    run.write_result(result)
 
 
 def _say(trainer: Trainer, text: str) -> None:
