@@ -84,6 +84,13 @@ def test_an_unusable_backbone_is_refused_by_name(name, size, reason):
         build(name, size)
 
 
+def test_a_backbone_built_in_inference_mode_keeps_its_parameters():
+    with torch.inference_mode():
+        backbone = build("tiny_resnet", 41)  # A size that nothing has probed yet.
+
+    assert backbone.state_dict().keys() == build("tiny_resnet", 64).state_dict().keys()
+
+
 def test_images_of_another_size_are_refused():
     with pytest.raises(UserError, match="64, 64"):
         build("tiny_resnet", 64)(photos(1, 96)[0])

@@ -5,8 +5,8 @@ import sys
 
 import psutil
 import pytest
-
 import wandb
+
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.training import mirror
 from fgvc_lightning.training.mirror import Mirror, Tracking, stored_id

@@ -50,6 +50,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
+    @torch.inference_mode(False)  # The probe needs autograd.
     def __init__(
         self,
         name: str,
