@@ -97,10 +97,8 @@ def drive(queue: Queue, engine: Engine, workers: Workers, title: str) -> None:
             for worker in list(jobs):
                 look_after(worker)
             if not progress.disable:
-                epochs = [
-                    len(job.run.folder.read_history()) + 1 for job in jobs.values()
-                ]
-                state = f"epoch {epochs}" if jobs else "waiting for other sweeps"
+                epochs = [len(job.run.folder.read_history()) for job in jobs.values()]
+                state = f"epochs done: {epochs}" if jobs else "waiting"
                 progress.update(queue.size - queue.left - progress.n)
                 progress.set_postfix_str(state)
     finally:

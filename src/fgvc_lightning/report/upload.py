@@ -1,5 +1,6 @@
 """Uploads the W&B runs that wait in a folder, then saves each sweep's workspace."""
 
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -51,7 +52,8 @@ def upload(root: Path, *, dry_run: bool = False) -> bool:
             batch = waiting[first : first + _FOLDERS_A_CALL]
             files = [file for folder in batch for file in _unsent(folder)]
             command = [sys.executable, "-m", "wandb", "sync", "--include-online"]
-            subprocess.run([*command, *files], check=False)
+            logs = {"WANDB_DIR": str(batch[0])}  # Not into the working folder.
+            subprocess.run([*command, *files], env=os.environ | logs, check=False)
         for folder in views:
             build_workspace(folder, wandb.Api().default_entity or "").save()
             write_text(_saved_view(folder), (folder / VIEW).read_text("ascii"))
