@@ -76,7 +76,8 @@ def measure(config, threads):
 def train(config, folder, test, threads):
     run, model = RunFolder(folder), config["model"]["init_args"]
     rank = os.environ["LOCAL_RANK"]
-    print(f"rank {rank} on {os.environ.get('CUDA_VISIBLE_DEVICES')}", flush=True)
+    # One write, or the lines of two ranks could interleave.
+    os.write(1, f"rank {rank} on {os.environ.get('CUDA_VISIBLE_DEVICES')}\n".encode())
     if model["fault"] == "hang" and not (folder.parent / "go").exists():
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         write_text(folder / f"hanging-{rank}", "")

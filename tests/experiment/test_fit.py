@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 import torch
@@ -233,7 +234,12 @@ def test_a_signal_ends_training_with_a_failing_code(stop, code, tmp_path):
     ) as process:
         while process.poll() is None and not (tmp_path / "last.ckpt").exists():
             time.sleep(0.1)
-        process.send_signal(stop)
+        while (
+            process.poll() is None
+        ):  # Python drops a Ctrl-C that lands in a finaliser.
+            process.send_signal(stop)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
 
     assert process.returncode == code
     assert load_model(tmp_path / "last.ckpt").num_classes == 8

@@ -29,7 +29,13 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         # An open file, because torch reports a full disk clearly only through one.
         with replacing(Path(path)) as partial, partial.open("wb") as stream:
-            torch.save(checkpoint, stream)
+            try:
+                torch.save(checkpoint, stream)
+            except RuntimeError as error:
+                # Closing a half-written archive fails too, and would hide the cause.
+                if isinstance(error.__context__, OSError | KeyboardInterrupt):
+                    raise error.__context__ from None
+                raise
 
 
 def save_model(model: "Classifier", path: Path) -> None:
