@@ -98,7 +98,7 @@ def train(config, folder, test, threads):
         luck = random.Random(run_id(config))
         right = [luck.random() < model["skill"] for _ in range(PHOTOS)]
         write_run(folder, right, config, metrics)
-        print("finished", flush=True)
+        os.write(1, b"finished\n")
     else:
         run.write_result({"config": config, "metric": "top1", "metrics": metrics})
 
