@@ -6,9 +6,7 @@ random, which does not change the time.
 
 import argparse
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -22,6 +20,7 @@ from fgvc_lightning.experiment.hardware import (
     mixed_precision,
     reuse_freed_memory,
 )
+from fgvc_lightning.machine import peak_memory_bytes
 from tests.reference import herbs, sfinet
 
 CLASSES = 200
@@ -91,8 +90,7 @@ def measure(
 def peak_bytes() -> int:
     if DEVICE == "cuda":
         return torch.cuda.max_memory_allocated()
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak_memory_bytes()
 
 
 def main() -> None:

@@ -24,6 +24,11 @@ def require_known_format(found: object, source: Path) -> None:
     )
 
 
+def score(result: dict[str, Any], split: str) -> float | None:
+    """A run's declared score on "val" or "test", as a fraction."""
+    return result["metrics"].get(f"{split}/{result['metric']}")
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """Where one training run keeps its files.
@@ -55,6 +60,14 @@ class RunFolder:
     def predictions(self) -> Path:
         """One row a test photo, with `PREDICTION_COLUMNS`."""
         return self.path / "predictions.csv"
+
+    @property
+    def split(self) -> Path:
+        return self.path / "split.csv"
+
+    @property
+    def groups(self) -> Path:
+        return self.path / "groups.csv"
 
     def read_result(self) -> dict[str, Any] | None:
         """Return the record, or None if training has not ended."""

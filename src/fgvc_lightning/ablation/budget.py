@@ -13,6 +13,7 @@ from fgvc_lightning.ablation import launch
 from fgvc_lightning.ablation.engine import Cost, Engine
 from fgvc_lightning.ablation.plan import Run
 from fgvc_lightning.errors import require
+from fgvc_lightning.machine import usable_cores
 
 # A run's peak is above that of the few steps that were measured.
 MEMORY_HEADROOM = 1.5
@@ -51,7 +52,7 @@ class Budget:
             not gpus or ranks <= len(gpus),
             f"--trainer.devices asks for {ranks} GPUs, and there are {len(gpus)}",
         )
-        count = self._asked or (len(gpus) or _cores() // self._threads) // ranks
+        count = self._asked or (len(gpus) or usable_cores() // self._threads) // ranks
         if not self._asked and runs:
             costs = [self._cost(run) for run in runs]
             free = psutil.virtual_memory().available
@@ -69,7 +70,7 @@ class Budget:
         costs = {run.id: cost for run in runs if (cost := self._cost(run))}
         if len(costs) < len(runs):
             return f"{where}. Time and disk are unknown: a trial step failed."
-        devices = len(workers.gpus) or max(_cores() // self._threads, 1)
+        devices = len(workers.gpus) or max(usable_cores() // self._threads, 1)
         busy = min(workers.count, len(runs), devices / workers.ranks)
         seconds = sum(cost.seconds for cost in costs.values()) / busy
         stays = RECORD_BYTES * len(runs)
@@ -106,12 +107,6 @@ class Budget:
                     trial.stop()
             self._costs[kind] = trial.value
         return self._costs[kind]
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _gpu_names(count: int) -> list[str]:

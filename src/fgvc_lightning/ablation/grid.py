@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
 from fgvc_lightning.ablation.plan import Run
 from fgvc_lightning.ablation.study import Store
-from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.runs import RunFolder, score
 
 KEEP_MARKER = "keep-checkpoint"
 
@@ -25,11 +24,6 @@ def discard_checkpoint(folder: RunFolder) -> None:
 def keep_checkpoint(folder: RunFolder) -> None:
     folder.path.mkdir(parents=True, exist_ok=True)
     (folder.path / KEEP_MARKER).touch()
-
-
-def score(result: dict[str, Any], split: str) -> float | None:
-    """A run's declared score on "val" or "test", as a fraction."""
-    return result["metrics"].get(f"{split}/{result['metric']}")
 
 
 class GridQueue:

@@ -6,12 +6,13 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from fgvc_lightning.ablation.grid import discard_checkpoint, keep_checkpoint, score
+from fgvc_lightning.ablation.grid import discard_checkpoint, keep_checkpoint
 from fgvc_lightning.ablation.manifest import CellEntry, run_folder
 from fgvc_lightning.ablation.plan import Plan, Run
 from fgvc_lightning.ablation.spec import Dimension, as_text
 from fgvc_lightning.ablation.study import Store
 from fgvc_lightning.errors import UserError
+from fgvc_lightning.runs import score
 
 _FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 

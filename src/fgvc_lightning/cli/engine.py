@@ -1,7 +1,5 @@
 """The training code as a sweep sees it: an `ablation.engine.Engine`."""
 
-import resource
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +12,11 @@ from fgvc_lightning.data.layouts import find_benchmarks
 from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import checks, identity
 from fgvc_lightning.experiment.config import resolve
-from fgvc_lightning.experiment.estimate import estimate
+from fgvc_lightning.experiment.estimate import CPU_PIXELS, estimate
 from fgvc_lightning.experiment.hardware import device_type, process_count
 from fgvc_lightning.experiment.identity import run_id
 from fgvc_lightning.experiment.run import trial
+from fgvc_lightning.machine import peak_memory_bytes
 from fgvc_lightning.runs import Config
 
 __all__ = [
@@ -31,9 +30,6 @@ __all__ = [
     "run_id",
     "train",
 ]
-
-# On a CPU the estimate's steps take at least this much of a batch.
-_MEASURED_PIXELS = 2**18
 
 
 def forget_data() -> None:
@@ -52,7 +48,7 @@ def check(config: Config) -> None:
         "--trainer.num_nodes: a run of a sweep stays on one machine; sweep on each",
     )
     require(not trainer.get("fast_dev_run"), "--trainer.fast_dev_run leaves no result")
-    checks.check(config, processes=process_count(config))
+    checks.check(config)
 
 
 def find_benchmark(root: Path, kind: str) -> Path | None:
@@ -87,12 +83,11 @@ def measure(config: Config, threads: int) -> Cost:
     torch.set_num_threads(threads)
     before = psutil.Process().memory_info().rss
     seconds, checkpoint_bytes = estimate(config)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    growth = max(peak * (1 if sys.platform == "darwin" else 1024) - before, 0)
+    growth = max(peak_memory_bytes() - before, 0)
     if device_type(config) == "cpu":
         data = config["data"]
         pixels = data["batch_size"] / process_count(config) * data["image_size"] ** 2
-        growth *= max(pixels / _MEASURED_PIXELS, 1)
+        growth *= max(pixels / CPU_PIXELS, 1)
     return Cost(seconds, checkpoint_bytes, int(before + growth + checkpoint_bytes))
 
 

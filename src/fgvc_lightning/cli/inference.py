@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning.cli.options import count_up_to
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import replacing, write_csv
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 FORMATS = ("png", "pdf", "jpg", "svg")
 COLUMNS = ("path", "predicted", "confidence")
 COVERAGE_FILE = "on-object.csv"
+_count = count_up_to(65536)
 _EXIT_CODE = "An unreadable photo is named and left out, and the exit code is then 1."
 
 
@@ -286,9 +288,3 @@ def _parser(command: str, description: str, epilog: str) -> argparse.ArgumentPar
     return argparse.ArgumentParser(
         f"fgvc {command}", description=description, epilog=epilog, allow_abbrev=False
     )
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= 65536):
-        raise argparse.ArgumentTypeError(f"must be from 1 to 65536, got {text}")
-    return int(text)

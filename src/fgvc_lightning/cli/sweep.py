@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning.cli.options import count_up_to
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # The module that trains, then what every trial would otherwise import for itself.
 ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics", "pandas")
+_count = count_up_to(1000)
 
 
 def sweep(
@@ -165,9 +167,3 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = parser.parse_args(own)
     arguments.overrides = overrides
     return arguments
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= 1000):
-        raise argparse.ArgumentTypeError(f"must be from 1 to 1000, got {text}")
-    return int(text)

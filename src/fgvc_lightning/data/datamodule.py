@@ -13,12 +13,7 @@ from fgvc_lightning.data.cache import PixelCache
 from fgvc_lightning.data.generated import generated_folder, read_generated
 from fgvc_lightning.data.images import load_image
 from fgvc_lightning.data.layouts import read_dataset
-from fgvc_lightning.data.memory import (
-    FileMemory,
-    cache_folder,
-    text_digest,
-    usable_cores,
-)
+from fgvc_lightning.data.memory import FileMemory, cache_folder, text_digest
 from fgvc_lightning.data.samples import SPLITS, Batch, Sample, some
 from fgvc_lightning.data.splitting import complete_splits, warn_of_thin_splits
 from fgvc_lightning.data.transforms import (
@@ -28,6 +23,7 @@ from fgvc_lightning.data.transforms import (
 )
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_csv
+from fgvc_lightning.machine import usable_cores
 
 MAX_SIZE = 4096
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from fgvc_lightning.data.samples import some
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import write_text
+from fgvc_lightning.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,12 +45,6 @@ def in_threads(
                 yield from results
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class FileMemory:

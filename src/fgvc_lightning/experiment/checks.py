@@ -1,7 +1,6 @@
 """Refuses, before any training, a run that could not finish."""
 
 import json
-from collections.abc import Sequence
 
 import torch
 
@@ -12,16 +11,14 @@ from fgvc_lightning.experiment.hardware import process_count
 from fgvc_lightning.experiment.identity import defining_settings, planned_data
 from fgvc_lightning.runs import Config
 
-__all__ = ["check", "check_length", "process_count"]
-
 _passed: set[str] = set()
 
 
-def check(config: Config, splits: Sequence[str] = SPLITS, processes: int = 1) -> None:
+def check(config: Config) -> None:
     """Check one of a sweep's runs, skipping the parts that earlier ones shared."""
     check_length(config)
     data, settings = planned_data(config), defining_settings(config)
-    data.check_processes(processes)
+    data.check_processes(process_count(config))
     source = [settings[f"model.{key}"] for key in ("backbone", "pretrained", "weights")]
     for work, key in (
         (lambda: build_trainer(config, own_ranks=True), config["trainer"]),
@@ -31,13 +28,13 @@ def check(config: Config, splits: Sequence[str] = SPLITS, processes: int = 1) ->
         if (text := json.dumps(key, sort_keys=True)) not in _passed:
             work()
             _passed.add(text)
-    data.prepare(splits)
+    data.prepare(SPLITS)
 
 
 def check_length(config: Config) -> None:
     """The schedule needs to know where the run ends."""
-    for key in ("max_epochs", "accumulate_grad_batches"):
-        value = config["trainer"].get(key, 1 if key != "max_epochs" else None)
+    for key, default in (("max_epochs", None), ("accumulate_grad_batches", 1)):
+        value = config["trainer"].get(key, default)
         require(value and value > 0, f"--trainer.{key} must be at least 1, got {value}")
 
 

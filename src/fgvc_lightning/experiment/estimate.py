@@ -8,9 +8,9 @@ import torch
 
 from fgvc_lightning.experiment.build import build_model
 from fgvc_lightning.experiment.hardware import (
-    default_precision,
     device_type,
     mixed_precision,
+    precision_of,
     process_count,
     reuse_freed_memory,
 )
@@ -18,7 +18,7 @@ from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.runs import Config
 
 # A CPU's time is proportional to the batch, so a few large images are enough.
-_CPU_PIXELS = 2**18
+CPU_PIXELS = 2**18
 # Lightning, the loader and the checkpoint, which the timed steps leave out.
 _OVERHEAD_FACTOR, _OVERHEAD_SECONDS = 1.15, 1.0
 
@@ -39,13 +39,13 @@ def estimate(config: Config) -> Estimate:
     batch, side = data.batch_size // processes, data.image_size
     if device == "cpu":
         reuse_freed_memory()
-        batch = min(batch, max(2, _CPU_PIXELS // side**2))
+        batch = min(batch, max(2, CPU_PIXELS // side**2))
     images = torch.randint(
         256, (batch, 3, side, side), dtype=torch.uint8, device=device
     )
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.zeros(batch, dtype=torch.long, device=device)
-    precision = str(config["trainer"].get("precision") or default_precision(device))
+    precision = precision_of(config)
 
     def train() -> None:
         with mixed_precision(device, precision):
@@ -69,8 +69,6 @@ def estimate(config: Config) -> Estimate:
     size = sum(
         p.nbytes * (copies if p.requires_grad else 1) for p in model.parameters()
     )
-    model.cpu()
-    torch.cuda.empty_cache()
     return Estimate(
         _OVERHEAD_SECONDS + _OVERHEAD_FACTOR * seconds / (batch * processes), size
     )

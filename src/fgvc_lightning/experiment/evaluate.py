@@ -84,7 +84,7 @@ def score(
         rows = zip(paths, labels, predicted, confidence, strict=True)
         write_csv(run.predictions, PREDICTION_COLUMNS, rows)
         if by_group := score_groups(labels, predicted, data.groups):
-            write_csv(run.path / "groups.csv", GroupScore._fields, by_group)
+            write_csv(run.groups, GroupScore._fields, by_group)
         result["data"] = {
             **result["data"],
             **_tested_on(data),
@@ -120,8 +120,8 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
     settings.pop("data.cache_dir", None)
     if "data.root" in given:
         settings.pop("data.dataset", None)
-    for key in ("project", "group", "name", "axes"):
-        if trained:
+    if trained:
+        for key in ("project", "group", "name", "axes"):
             settings[f"tracking.{key}"] = trained["tracking"][key]
     settings |= {k: v for k, v in given.items() if k.startswith(("data.", "tracking."))}
     config = cli_for(type(model)).parse(settings, overrides)

@@ -47,6 +47,17 @@ def default_precision(device: str) -> str:
     return "bf16-mixed" if has_bfloat16 else "32-true"
 
 
+def precision_of(config: Config) -> str:
+    """The precision that was asked for, or else the device's default."""
+    trainer, device = config["trainer"], device_type(config)
+    precision = str(trainer.get("precision") or default_precision(device))
+    require(
+        precision in ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed"),
+        f"--trainer.precision must be 32, bf16-mixed or 16-mixed, got {precision}",
+    )
+    return precision
+
+
 def mixed_precision(device: str, precision: str) -> torch.autocast:
     """The autocast that a Trainer of this precision would use."""
     half = torch.bfloat16 if precision.startswith("bf16") else torch.float16
@@ -90,13 +101,8 @@ def hardware_options(config: Config, *, own_ranks: bool) -> dict[str, Any]:
             torchrun or SLURM job around them.
     """
     trainer, device = config["trainer"], device_type(config)
-    precision = str(trainer.get("precision") or default_precision(device))
-    require(
-        precision in ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed"),
-        f"--trainer.precision must be 32, bf16-mixed or 16-mixed, got {precision}",
-    )
     options: dict[str, Any] = {
-        "precision": precision,
+        "precision": precision_of(config),
         "plugins": [LightningEnvironment()],
     }
     processes = process_count(config) * trainer.get("num_nodes", 1)

@@ -63,7 +63,7 @@ def fit(
         require_same_run(run, identity)  # Another may have held the lock before us.
         if trainer.is_global_zero:
             write_config(run, config)
-            data.write_split(folder / "split.csv")
+            data.write_split(run.split)
         with tracked(trainer, config, run):
             # A checkpoint of the last epoch only restores the weights here.
             checkpoint = run.checkpoint if resuming else None

@@ -24,7 +24,7 @@ def require_writable(
 def require_own_table(out: Path, header: Sequence[str]) -> None:
     """Refuse a run's CSV file, and an existing one that starts with other columns."""
     run = RunFolder(out.parent)
-    tables = (run.predictions.name, run.history.name, "split.csv", "groups.csv")
+    tables = (run.predictions.name, run.history.name, run.split.name, run.groups.name)
     require(
         out.name.lower() not in tables
         or not (run.checkpoint.exists() or run.result.exists()),

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from fgvc_lightning.data.images import find_images
-from fgvc_lightning.data.memory import usable_cores
 from fgvc_lightning.errors import UserError
+from fgvc_lightning.machine import usable_cores
 
 # A photo, a folder of them, or several of either.
 Photos = str | Path | Iterable[str | Path]

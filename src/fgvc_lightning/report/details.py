@@ -92,7 +92,7 @@ class Details:
         )
 
     def groups(self) -> Layout | None:
-        path = self.folder.path / "groups.csv"
+        path = self.folder.groups
         if not (self.tested and path.exists()):
             return None
         rows = [

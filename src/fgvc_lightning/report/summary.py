@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fgvc_lightning.ablation.manifest import (
 )
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.report import stats, wording
-from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.runs import RunFolder, score
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
             folders[0].read_result() if folders and entry.state != "pruned" else None
         )
         results = [first] if first else []
-    held_out = [r["metrics"].get(f"val/{r['metric']}") for r in results]
+    held_out = [score(r, "val") for r in results]
     tested = {run.folder for run in runs}
     failed: dict[str, list[str]] = {}
     for (seed, run_id), run in zip(entry.runs.items(), folders, strict=True):
@@ -176,7 +176,7 @@ def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
     )
 
 
-def _all_known(values: list[Any]) -> bool:
+def _all_known(values: list[float | None]) -> TypeGuard[list[float]]:
     return bool(values) and None not in values
 
 
