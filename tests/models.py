@@ -62,3 +62,16 @@ def total_loss(model, images, labels):
 def run(*arguments, code=0):
     """Run `fgvc` in this process."""
     assert main(list(map(str, arguments))) == code
+
+
+def assert_same_step(fast, plain, images, labels, *, tolerance, half=None):
+    """Compare the loss and the whole gradient. Only `fast` runs in `half`."""
+    steps = []
+    for model, dtype in ((fast, half), (plain, None)):
+        with torch.autocast(model.device.type, dtype, enabled=dtype is not None):
+            loss = total_loss(model, images.to(model.device), labels.to(model.device))
+        parts = torch.autograd.grad(loss, list(model.parameters()))
+        steps.append((loss.item(), torch.cat([part.flatten() for part in parts]).cpu()))
+    (loss, gradient), (expected_loss, expected) = steps
+    assert abs(loss - expected_loss) <= tolerance * expected_loss
+    assert (gradient - expected).norm() <= tolerance * expected.norm()

@@ -1,6 +1,8 @@
 """A run folder: its files, and the record of its result."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,14 @@ def require_known_format(found: object, source: Path) -> None:
 def score(result: dict[str, Any], split: str) -> float | None:
     """A run's declared score on "val" or "test", as a fraction."""
     return result["metrics"].get(f"{split}/{result['metric']}")
+
+
+def as_number(level: str) -> float | str:
+    """A sweep's level as a number if it is one, so that plots can order it."""
+    with suppress(ValueError, TypeError):
+        if math.isfinite(float(level)):
+            return float(level)
+    return level
 
 
 @dataclass(frozen=True)

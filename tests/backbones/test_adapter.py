@@ -51,15 +51,6 @@ def test_swin_with_its_final_norm_gives_timms_own_features(tmp_path):
         )
 
 
-def test_fused_window_attention_changes_nothing():
-    backbone, images = build("swin_narrow", 100), photos(2, 100)[0]
-    plain = backbone(images)
-
-    backbone.tune_for("cuda")
-
-    torch.testing.assert_close(backbone(images), plain)
-
-
 def test_a_vits_class_token_reaches_every_patch():
     backbone, images = build("test_vit", 64), photos(1)[0]
 

@@ -72,7 +72,8 @@ class Budget:
             return f"{where}. Time and disk are unknown: a trial step failed."
         devices = len(workers.gpus) or max(usable_cores() // self._threads, 1)
         busy = min(workers.count, len(runs), devices / workers.ranks)
-        seconds = sum(cost.seconds for cost in costs.values()) / busy
+        shared = {_crops(run): costs[run.id].shared_seconds for run in runs}
+        seconds = sum([*(c.seconds for c in costs.values()), *shared.values()]) / busy
         stays = RECORD_BYTES * len(runs)
         stays += sum(costs[run.id].checkpoint_bytes for run in kept if run.id in costs)
         # A checkpoint is written beside the one that it replaces.
@@ -107,6 +108,13 @@ class Budget:
                     trial.stop()
             self._costs[kind] = trial.value
         return self._costs[kind]
+
+
+def _crops(run: Run) -> str:
+    """Runs in which this is equal send the same pixels through the same backbone."""
+    config = run.config
+    seed = config["seed_everything"] if config["data"].get("augment") else None
+    return repr((config["model"]["init_args"]["backbone"], config["data"], seed))
 
 
 def _gpu_names(count: int) -> list[str]:

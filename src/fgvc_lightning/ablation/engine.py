@@ -15,6 +15,8 @@ class Cost:
     seconds: float
     checkpoint_bytes: int
     memory_bytes: int
+    # A frozen backbone's pass, which runs that see the same crops make once.
+    shared_seconds: float = 0.0
 
 
 class Engine(Protocol):

@@ -1,19 +1,17 @@
 """Images in, one grid of tokens a stage out. B: batch, S: tokens, C: channels."""
 
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from timm.data import resolve_model_data_config
-from timm.models.swin_transformer import WindowAttention
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.loading import TimmModel, create_model, first_line
+from fgvc_lightning.backbones.loading import TimmModel, create_model
+from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
-from fgvc_lightning.errors import UserError, require
-
-# Finer taps are pooled to this stride, which bounds layers that mix tokens.
-FINEST_STRIDE = 8
+from fgvc_lightning.errors import UserError, first_line, require
 
 
 class StageShape(NamedTuple):
@@ -29,10 +27,11 @@ class StageShape(NamedTuple):
 class _Layout(NamedTuple):
     shapes: list[StageShape]
     unused_parameters: set[str]
+    activation_bytes: int  # Kept for the backward pass, for one photo in float32.
 
 
 # Finding a layout takes a real forward pass, and a sweep builds a model a cell.
-_LAYOUTS: dict[tuple[str, int], _Layout] = {}
+_LAYOUTS: dict[tuple[str, int, int], _Layout] = {}
 
 
 class Backbone(nn.Module):
@@ -45,12 +44,14 @@ class Backbone(nn.Module):
         weights: A local weights file to load instead.
         frozen: Train nothing, and keep batch statistics and dropout still.
         final_norm: Pass the last stage through the model's closing LayerNorm.
+        finest_stride: Finer stages are pooled to it, which bounds layers that mix
+            tokens.
     """
 
     mean: Tensor
     std: Tensor
 
-    @torch.inference_mode(False)  # The probe needs autograd.
+    @torch.inference_mode(False)  # The trace needs autograd.
     def __init__(
         self,
         name: str,
@@ -60,9 +61,17 @@ class Backbone(nn.Module):
         weights: str | None = None,
         frozen: bool = False,
         final_norm: bool = False,
+        finest_stride: int = 8,
     ) -> None:
         super().__init__()
+        require(
+            1 <= finest_stride <= image_size,
+            f"model.finest_stride must be from 1 to {image_size}, got {finest_stride}",
+        )
         self.image_size, self.frozen = image_size, frozen
+        self.finest_stride = finest_stride
+        self.key = (name, image_size, finest_stride)
+        self.store: StageStore | None = None
         self.model: TimmModel = create_model(
             name, image_size, pretrained=pretrained, weights=weights
         )
@@ -78,9 +87,9 @@ class Backbone(nn.Module):
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(statistics[key]).view(-1, 1, 1))
 
-        if (name, image_size) not in _LAYOUTS:
-            _LAYOUTS[name, image_size] = self._probe(name)
-        self.shapes, unused = _LAYOUTS[name, image_size]
+        if self.key not in _LAYOUTS:
+            _LAYOUTS[self.key] = self._trace(name)
+        self.shapes, unused, self.activation_bytes = _LAYOUTS[self.key]
         if final_norm:
             self._adopt_final_norm(unused)
         self._remove(unused)
@@ -95,7 +104,11 @@ class Backbone(nn.Module):
                 f"this model takes (B, 3, {side}, {side}) images, "
                 f"got {tuple(images.shape)}"
             )
-        *early, last = (grid.flatten(2).transpose(1, 2) for grid in self._grids(images))
+        *early, last = (
+            self.store.recall(images, self._tokens, self._dtype(images))
+            if self.store
+            else self._tokens(images)
+        )
         return [*early, self.final_norm(last)]
 
     def train(self, mode: bool = True) -> Self:
@@ -115,44 +128,74 @@ class Backbone(nn.Module):
                 "model.recompute: timm lacks it for this backbone"
             ) from error
 
-    def tune_for(self, device_type: str) -> None:
-        """Fuse Swin's window attention, which timm does not, where that is faster.
+    def training_bytes(self, photos: int, *, mixed: bool) -> int:
+        """Roughly the memory that training adds to the weights, with a usual head."""
+        trained = sum(p.nbytes for p in self.parameters() if p.requires_grad)
+        activations = photos * self.activation_bytes * (0.6 if mixed else 1)
+        return 0 if self.frozen else round(1.3 * (activations + 3 * trained))
 
-        On a CPU the fused kernel cannot give the position bias its gradient.
-        """
-        for module in self.modules():
-            if isinstance(module, WindowAttention):
-                module.fused_attn = device_type == "cuda"  # type: ignore[misc]
+    def compile_blocks(self) -> None:
+        """Compile each kind of repeated block once, which is quicker than the whole."""
+        lists = (nn.Sequential, nn.ModuleList)
+        for name, blocks in self.model.named_modules():
+            if isinstance(blocks, lists) and name.endswith("blocks"):
+                for block in blocks:
+                    block.compile(dynamic=False)
+
+    def remember_in(self, cache: Path | None) -> None:
+        """Keep a frozen backbone's stages in this cache folder, or with None stop."""
+        shapes = [(shape.tokens, shape.channels) for shape in self.shapes]
+        self.store = None
+        if cache is not None:
+            self.store = StageStore(cache, self.model, repr(self.key), shapes)
+
+    def _tokens(self, images: Tensor) -> list[Tensor]:
+        stages = [grid.flatten(2).transpose(1, 2) for grid in self._grids(images)]
+        if self.frozen and torch.is_autocast_enabled(images.device.type):
+            return [stage.to(self._dtype(images)) for stage in stages]
+        return stages
+
+    def _dtype(self, images: Tensor) -> torch.dtype:
+        device = images.device.type
+        mixed = torch.is_autocast_enabled(device)
+        return torch.get_autocast_dtype(device) if mixed else self.mean.dtype
 
     def _grids(self, images: Tensor) -> list[Tensor]:
         peak = 255 if images.dtype == torch.uint8 else 1
         normalised = (images - peak * self.mean) / (peak * self.std)
         grids = []
         for grid in self.tap(self.model, normalised):
-            factor = round(FINEST_STRIDE * grid.shape[-1] / self.image_size)
+            factor = round(self.finest_stride * grid.shape[-1] / self.image_size)
             too_fine = factor > 1
             grids.append(
                 F.avg_pool2d(grid, factor, ceil_mode=True) if too_fine else grid
             )
         return grids
 
-    def _probe(self, name: str) -> _Layout:
+    def _trace(self, name: str) -> _Layout:
         self.model.eval()
         blank = torch.zeros(1, self.image_size, self.image_size, 3).permute(0, 3, 1, 2)
+        saved: dict[int, int] = {}
+
+        def count(tensor: Tensor) -> Tensor:
+            saved[tensor.data_ptr()] = tensor.nbytes
+            return tensor.detach()
+
+        counting = torch.autograd.graph.saved_tensors_hooks(count, lambda kept: kept)
         try:
-            with torch.enable_grad(), torch.random.fork_rng(devices=[]):
+            with torch.enable_grad(), torch.random.fork_rng(devices=[]), counting:
                 grids = self._grids(blank)
             shapes = [StageShape(h, w, c) for _, c, h, w in (g.shape for g in grids)]
-        except (
-            Exception
-        ) as error:  # timm checks sizes with bare asserts, or not at all.
+        except Exception as error:  # timm checks sizes by bare asserts, or not at all.
             raise UserError(
                 f"backbone {name} does not work at image size {self.image_size}: "
                 f"{first_line(error)}"
             ) from error
-        used = _leaves(grids)
-        named = self.model.named_parameters()
-        return _Layout(shapes, {key for key, value in named if value not in used})
+        used, named = _leaves(grids), dict(self.model.named_parameters())
+        unused = {key for key, value in named.items() if value not in used}
+        weights = {value.data_ptr() for value in used}
+        activations = sum(size for at, size in saved.items() if at not in weights)
+        return _Layout(shapes, unused, activations)
 
     def _adopt_final_norm(self, unused: set[str]) -> None:
         for path in ("norm", "head.norm", "fc_norm"):

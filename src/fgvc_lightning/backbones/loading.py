@@ -11,7 +11,7 @@ from timm.models import ResNet, load_state_dict, register_model, split_model_nam
 from timm.models.resnet import BasicBlock
 from torch import Tensor
 
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.errors import UserError, first_line, require
 
 # timm models share no base class beyond nn.Module, whose attributes mypy cannot see.
 TimmModel = Any
@@ -71,10 +71,6 @@ def with_current_names(
     family = sys.modules[type(model).__module__]
     convert = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
     return convert(dict(state), model)
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 def _size_options(name: str, image_size: int) -> dict[str, Any]:

@@ -82,13 +82,14 @@ def gpu_count(config: Config) -> int:
 def measure(config: Config, threads: int) -> Cost:
     torch.set_num_threads(threads)
     before = psutil.Process().memory_info().rss
-    seconds, checkpoint_bytes = estimate(config)
+    seconds, shared_seconds, checkpoint_bytes = estimate(config)
     growth = max(peak_memory_bytes() - before, 0)
     if device_type(config) == "cpu":
         data = config["data"]
         pixels = data["batch_size"] / process_count(config) * data["image_size"] ** 2
         growth *= max(pixels / CPU_PIXELS, 1)
-    return Cost(seconds, checkpoint_bytes, int(before + growth + checkpoint_bytes))
+    memory_bytes = int(before + growth + checkpoint_bytes)
+    return Cost(seconds, checkpoint_bytes, memory_bytes, shared_seconds)
 
 
 def train(config: Config, folder: Path, test: bool, threads: int) -> None:

@@ -46,11 +46,12 @@ class FGVCDataModule(LightningDataModule):
             without a validation split.
         test_fraction: Share of each class to test on, for data without a test split.
         split_seed: Decides those splits. The run's seed does not.
+        augment: Train on random crops and flips, not on the central crop.
         blur: Probability of Gaussian blur in training.
         sharpen: Probability of sharpening in training.
         num_workers: Loader processes for each device; by default chosen for the
             machine. It never changes a result.
-        cache: Keep the resized photos on disk.
+        cache: Keep the resized photos on disk, and a frozen backbone's stages.
         cache_dir: Where. By default $FGVC_CACHE_DIR, or the user's cache folder.
         generated_classes: Classes of generated images.
         generated_per_class: Generated training images in each class. Half as many
@@ -67,6 +68,7 @@ class FGVCDataModule(LightningDataModule):
         val_fraction: float = 0.0,
         test_fraction: float = 0.2,
         split_seed: int = 0,
+        augment: bool = True,
         blur: float = 0.0,
         sharpen: float = 0.0,
         num_workers: int | None = None,
@@ -92,7 +94,11 @@ class FGVCDataModule(LightningDataModule):
             require(low <= value <= high, message)
         self.image_size, self.resize_size = image_size, resize_size
         self.batch_size, self.num_workers = batch_size, num_workers
-        self.augmentation = Augmentation(blur, sharpen)
+        require(
+            augment or not (blur or sharpen),
+            "--data.blur and --data.sharpen need --data.augment true",
+        )
+        self.augment, self.augmentation = augment, Augmentation(blur, sharpen)
         self.seed = 0
         self.first_epoch = 0
 
@@ -117,6 +123,7 @@ class FGVCDataModule(LightningDataModule):
         self.groups, self.warnings = index.groups, index.warnings
         self.crop_bottom = index.crop_bottom
         self._splits = index.splits
+        self.cache_folder = folder if cache else None
         self._cache = (
             PixelCache(folder, resize_size, self.crop_bottom) if cache else None
         )
@@ -230,15 +237,19 @@ class FGVCDataModule(LightningDataModule):
         self.prepare(needs.get(stage, ["test"]))
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        return self._loader("train")
+        return self._loader("train", training=True)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
-        return self._loader("val") if self.samples("val") else []
+        return self.scoring_dataloader("val") if self.samples("val") else []
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return self._loader("test")
+        return self.scoring_dataloader("test")
 
-    def _loader(self, split: str) -> DataLoader[Batch]:
+    def scoring_dataloader(self, split: str) -> DataLoader[Batch]:
+        """Every photo of a split once, in order and centrally cropped."""
+        return self._loader(split, training=False)
+
+    def _loader(self, split: str, *, training: bool) -> DataLoader[Batch]:
         trainer = self.trainer
         rank, world_size = (
             (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
@@ -257,12 +268,11 @@ class FGVCDataModule(LightningDataModule):
                 return resized_pixels(file, self.resize_size, self.crop_bottom)
             return cache.read(file, digests[index])
 
-        training = split == "train"
         batches = loading.Batches(
             resized,
             [sample.label for sample in samples],
             self.image_size,
-            self.augmentation if training else None,
+            self.augmentation if training and self.augment else None,
             self.seed,
         )
         shape = (len(samples), self.batch_size, rank, world_size)

@@ -11,7 +11,7 @@ from filelock import FileLock
 from huggingface_hub.file_download import http_get
 from tqdm import tqdm
 
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.errors import UserError, first_line, require
 
 
 class Archive(NamedTuple):
@@ -122,9 +122,8 @@ def _fetch(archive: Archive, folder: Path, mirror: str | None) -> Path:
             try:
                 http_get(url, out, resume_size=out.tell(), displayed_filename=file.name)
             except Exception as error:  # The HTTP client's types vary by release.
-                reason = str(error).strip().partition("\n")[0]
                 raise OSError(
-                    f"cannot download {url}: {reason}\nRun again to resume "
+                    f"cannot download {url}: {first_line(error)}\nRun again to resume "
                     f"{partial.name}, try --mirror, or save the file as {file}"
                 ) from error
         if not _matches(partial, archive):

@@ -11,7 +11,7 @@ from fgvc_lightning.experiment import recipes
 from fgvc_lightning.files import read_yaml
 from fgvc_lightning.runs import FORMAT, require_known_format
 
-_TOP_LEVEL = ("model", "preset", "recipe", "seed_everything")
+_TOP_LEVEL = ("model", "preset", "recipe", "minutes", "seed_everything")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,6 +27,7 @@ def choices_parser() -> argparse.ArgumentParser:
         "--preset",
         help=f"{', '.join(recipes.preset_files())} (paper with data, else demo)",
     )
+    add("--minutes", help="the time that --preset fast sizes its model for (10)")
     add("--recipe", help=f"{', '.join(recipes.recipe_files())} (default: the model's)")
     add(
         "-c",
@@ -51,9 +52,15 @@ def split_arguments(arguments: Sequence[str]) -> tuple[recipes.Settings, list[st
         "model": chosen.model,
         "preset": chosen.preset,
         "recipe": chosen.recipe,
+        "minutes": chosen.minutes,
         "data.root": chosen.root,
     }
     return settings | {k: v for k, v in given.items() if v is not None}, overrides
+
+
+def named_options(overrides: Sequence[str]) -> list[str]:
+    """The options among these words, without their dashes and values."""
+    return [re.split(r"[=+]", word[2:])[0] for word in overrides if word[:2] == "--"]
 
 
 def _read_config(path: Path) -> recipes.Settings:

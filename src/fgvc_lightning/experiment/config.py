@@ -3,17 +3,21 @@
 Later layers win: the recipe, the preset, `--config` files, the command line.
 """
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.experiment import recipes
-from fgvc_lightning.experiment.arguments import split_arguments
-from fgvc_lightning.experiment.lightning_cli import cli_for
+from fgvc_lightning.experiment.arguments import named_options, split_arguments
+from fgvc_lightning.experiment.lightning_cli import RunCLI, cli_for
+from fgvc_lightning.experiment.sizing import Size, choose_size
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.classifier import Classifier
 
+_SIZED = {"model.backbone", "model.weights", "data.image_size", "data.resize_size"}
 _PATHS = (("data", "root"), ("data", "cache_dir"), ("model", "weights"))
 
 
@@ -34,7 +38,32 @@ def resolve(arguments: Sequence[str]) -> Config:
         k: v for k, v in recipes.read_recipe(recipe)[1].items() if k in cli.options
     }
     packaged |= recipes.read_preset(preset, method.__name__, generated=generated)
-    config = cli.parse(packaged | settings, overrides)
+    asked = settings.pop("minutes", None)
+    config = _parse(cli, packaged | settings, overrides)
+    usual, sizes = recipes.read_sizes(preset)
+    if sizes and _SIZED.isdisjoint([*settings, *named_options(overrides)]):
+        minutes = _minutes(usual if asked is None else asked)
+        size = choose_size([Size(*row) for row in sizes], config, minutes)
+        config = _parse(cli, packaged | size.settings() | settings, overrides)
+    else:
+        require(
+            asked is None,
+            "--minutes chooses the backbone and image size of --preset fast, so it "
+            "needs that preset and neither of those options",
+        )
+    model = {"class_path": class_path, "init_args": config["model"]}
+    return {"preset": preset, **config, "model": model}
+
+
+def _minutes(value: object) -> float:
+    with suppress(ValueError):
+        if 0 < (minutes := float(str(value))) < math.inf:
+            return minutes
+    raise UserError(f"--minutes must be a number above 0, got {value}")
+
+
+def _parse(cli: RunCLI, settings: recipes.Settings, overrides: list[str]) -> Config:
+    config = cli.parse(settings, overrides)
     seed = config["seed_everything"]
     require(
         0 <= seed < 2**32, f"--seed_everything must be from 0 to 2³² − 1, got {seed}"
@@ -44,8 +73,7 @@ def resolve(arguments: Sequence[str]) -> Config:
             config[section][key] = str(
                 Path(config[section][key]).expanduser().absolute()
             )
-    model = {"class_path": class_path, "init_args": config["model"]}
-    return {"preset": preset, **config, "model": model}
+    return config
 
 
 def import_method(class_path: str) -> type[Classifier]:

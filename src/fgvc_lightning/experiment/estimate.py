@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from fgvc_lightning.backbones.kernels import use_fast_kernels
+from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.experiment.build import build_model
 from fgvc_lightning.experiment.hardware import (
     device_type,
@@ -16,6 +18,7 @@ from fgvc_lightning.experiment.hardware import (
 )
 from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.runs import Config
+from fgvc_lightning.training.scores import OUTPUT
 
 # A CPU's time is proportional to the batch, so a few large images are enough.
 CPU_PIXELS = 2**18
@@ -25,6 +28,7 @@ _OVERHEAD_FACTOR, _OVERHEAD_SECONDS = 1.15, 1.0
 
 class Estimate(NamedTuple):
     seconds: float
+    shared_seconds: float
     checkpoint_bytes: int
 
 
@@ -36,6 +40,7 @@ def estimate(config: Config) -> Estimate:
         process_count(config),
     )
     model = build_model(config, data, load_weights=False).to(device)
+    use_fast_kernels(model)
     batch, side = data.batch_size // processes, data.image_size
     if device == "cpu":
         reuse_freed_memory()
@@ -45,36 +50,42 @@ def estimate(config: Config) -> Estimate:
     )
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.zeros(batch, dtype=torch.long, device=device)
-    precision = precision_of(config)
+    mixed = mixed_precision(device, precision_of(config))
+
+    def stages() -> list[torch.Tensor]:
+        found = model.backbone(images)
+        found[-1].sum().item()  # Waits for the device.
+        return found
+
+    stored = stages() if model.stores_stages(data, device) else None
 
     def train() -> None:
-        with mixed_precision(device, precision):
-            loss = torch.stack(
-                [*model.loss_terms(model.backbone(images), labels).values()]
-            )
-        loss.sum().backward()
-        next(model.head.parameters()).sum().item()  # Waits for the device.
+        with mixed:
+            terms = model.loss_terms(stored or stages(), labels)
+        torch.stack([*terms.values()]).sum().backward()
+        next(model.head.parameters()).sum().item()
 
     @torch.no_grad()
     def evaluate() -> None:
-        model.eval()(images).sum().item()
+        model.eval().head_logits(stored or stages())[OUTPUT].sum().item()
 
     epochs = config["trainer"]["max_epochs"]
-    train_count, val_count, test_count = (
-        len(data.samples(s)) for s in ("train", "val", "test")
-    )
+    train_count, val_count, test_count = (len(data.samples(s)) for s in SPLITS)
     seconds = epochs * train_count * _time(train)
     seconds += (epochs * val_count + test_count) * _time(evaluate)
+    shared = 0.0
+    if stored:
+        shared = (epochs if data.augment else 1) * train_count * _time(mixed(stages))
+        shared += (val_count + test_count) * _time(stages)
     copies = 3 if config["model"]["init_args"]["optimizer"] == "adamw" else 2
     size = sum(
         p.nbytes * (copies if p.requires_grad else 1) for p in model.parameters()
     )
-    return Estimate(
-        _OVERHEAD_SECONDS + _OVERHEAD_FACTOR * seconds / (batch * processes), size
-    )
+    scale = _OVERHEAD_FACTOR / (batch * processes)
+    return Estimate(_OVERHEAD_SECONDS + scale * seconds, scale * shared, size)
 
 
-def _time(step: Callable[[], None]) -> float:
+def _time(step: Callable[[], object]) -> float:
     step()
     start = time.perf_counter()
     step()

@@ -22,7 +22,10 @@ _INCIDENTAL = {
     *(f"trainer.{key}" for key in ("enable_progress_bar", "enable_model_summary")),
     "trainer.default_root_dir",
     "model.recompute",
+    "model.compile",
 }
+# Options that format 1's first runs lack. At these values they leave an id as it was.
+_UNSTATED = {"model.finest_stride": 8, "model.probe": False, "data.augment": True}
 
 
 def defining_settings(config: Config) -> Settings:
@@ -35,7 +38,11 @@ def defining_settings(config: Config) -> Settings:
     }
     if settings["model.weights"] is not None:
         settings["model.weights"] = _weights_digest(Path(settings["model.weights"]))
-    return {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in _INCIDENTAL and (key, value) not in _UNSTATED.items()
+    }
 
 
 def run_id(config: Config) -> str:

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cache
@@ -14,6 +13,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError
+from fgvc_lightning.experiment.arguments import named_options
 from fgvc_lightning.experiment.recipes import Settings
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.classifier import Classifier
@@ -78,12 +78,7 @@ class RunCLI(LightningCLI):
 
     def parse(self, settings: Settings, overrides: Sequence[str]) -> Config:
         """Apply `settings`, then command-line `overrides`, giving plain data."""
-        named = [
-            re.split(r"[=+]", word[2:])[0]
-            for word in overrides
-            if word.startswith("--")
-        ]
-        for option in (*settings, *named):
+        for option in (*settings, *named_options(overrides)):
             self._require_known(option)
         try:
             base = self.parser.parse_object(settings)

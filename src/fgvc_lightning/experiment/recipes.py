@@ -64,6 +64,13 @@ def read_preset(name: str, method: str, *, generated: bool) -> Settings:
     return settings
 
 
+@cache
+def read_sizes(preset: str) -> tuple[float | None, list[list[Any]]]:
+    """Return the minutes that a preset aims at, and the models that it picks from."""
+    content = read_yaml(preset_files()[preset])
+    return content.get("minutes"), content.get("sizes", [])
+
+
 def flatten(content: Mapping[str, Any]) -> Settings:
     return {
         f"{section}.{key}": value

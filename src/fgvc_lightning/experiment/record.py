@@ -74,10 +74,12 @@ def protocol(
         "backbone": f"{settings['backbone']}, {millions:.1f} M parameters, "
         f"{'frozen' if settings['freeze_backbone'] else 'trained'}, weights: {weights}",
         "data": f"{data.kind}, {data.num_classes} classes; photos: {counts}",
-        "images": f"resized to {data.resize_size}, cropped to {data.image_size}: at "
-        "random with flips to train, centrally to score",
+        "images": f"resized to {data.resize_size}, cropped to {data.image_size}"
+        + (": at random with flips to train, centrally to score" * data.augment),
         "training": f"{trainer.max_epochs} epochs of {settings['optimizer']}, batch "
         f"{data.batch_size} × {trainer.accumulate_grad_batches}, {trainer.precision}, "
-        f"on {trainer.world_size} × {hardware}",
+        f"on {trainer.world_size} × {hardware}"
+        + ", from a linear probe"
+        * model.uses_probe,
         "scoring": "the last epoch's one declared output, in float32",
     }

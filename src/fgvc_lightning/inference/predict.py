@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.transforms import default_resize_size, evaluation_pixels
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.inference.photos import OnError, Photos, decoded_batches, each_photo
@@ -42,7 +43,7 @@ class Predictor:
         self.checkpoint, self.device = Path(checkpoint), _device(device)
         self.mixed = MIXED[str(precision)]
         self.model = load_model(checkpoint).to(self.device)
-        self.model.backbone.tune_for(self.device.type)
+        use_fast_kernels(self.model)
         self.class_names = self.model.class_names
         size = self.model.backbone.image_size
         self.preprocessing: dict[str, int] = {

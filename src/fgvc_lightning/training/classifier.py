@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -10,14 +11,17 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import Batch
 from fgvc_lightning.errors import DivergedError, UserError, require
+from fgvc_lightning.machine import free_bytes
 from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training.batchnorm import share_batch_statistics
 from fgvc_lightning.training.checkpoint import RECORD, load_model
 from fgvc_lightning.training.losses import LossMeter, gradient_shares
 from fgvc_lightning.training.optim import Optimisation
+from fgvc_lightning.training.probe import fit_probe, stage_means
 from fgvc_lightning.training.scores import OUTPUT, Scorer, Scores
 
 
@@ -34,8 +38,13 @@ class Classifier(LightningModule):
         pretrained: Start from the weights that timm lists for the backbone.
         weights: A local file of backbone weights, used instead of a download.
         freeze_backbone: Train only the head.
+        finest_stride: Pool finer stages to one token for this many pixels each way.
+        probe: Start the head from a linear probe of the training photos.
         recompute: Recompute the backbone's activations in the backward pass. It saves
-            most of their memory, costs time, and changes no result.
+            most of their memory, costs time, and changes no result. By default it is
+            on where they would not fit.
+        compile: Compile the backbone's blocks for training. It takes minutes the
+            first time, and on a CPU needs a C++ compiler.
         optimizer: The optimiser.
         lr: Peak learning rate of the backbone; it falls to zero on a cosine.
         head_lr_factor: The head's learning rate as a multiple of `lr`. In SFI-Net it
@@ -60,7 +69,10 @@ class Classifier(LightningModule):
         pretrained: bool = True,
         weights: str | None = None,
         freeze_backbone: bool = False,
-        recompute: bool = False,
+        finest_stride: int = 8,
+        probe: bool = False,
+        recompute: bool | None = None,
+        compile: bool = False,
         optimizer: Literal["sgd", "adamw"] = "sgd",
         lr: float = 5e-4,
         head_lr_factor: float = 1.0,
@@ -86,7 +98,13 @@ class Classifier(LightningModule):
             weights=weights,
             frozen=freeze_backbone,
             final_norm=self.uses_final_norm,
+            finest_stride=finest_stride,
         )
+        require(
+            not probe or type(self).start_from is not Classifier.start_from,
+            f"model.probe: {type(self).__name__} has no `start_from`; set it to false",
+        )
+        self.uses_probe, self.recompute, self.compiles = probe, recompute, compile
         if recompute:
             self.backbone.recompute_activations()
         self.register_buffer("calibration", torch.ones(()))
@@ -111,6 +129,10 @@ class Classifier(LightningModule):
         Masks are boolean. An entry `NAME_class` holds the `(B,)` classes that the map
         `NAME` shows.
         """
+        raise NotImplementedError
+
+    def start_from(self, probes: list[nn.Linear]) -> None:
+        """Make the head predict as the last of these probes, one a stage, does."""
         raise NotImplementedError
 
     def boosted_parameters(self) -> Iterable[nn.Parameter]:
@@ -145,7 +167,9 @@ class Classifier(LightningModule):
 
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device
-        self.backbone.tune_for(device.type)
+        use_fast_kernels(self)
+        if stage == "fit" and self.compiles:
+            self.backbone.compile_blocks()
         if stage == "fit" and self.trainer.world_size > 1:
             share_batch_statistics(self, device)
         if data := self._data():
@@ -158,6 +182,19 @@ class Classifier(LightningModule):
             self.record.setdefault("class_names", list(data.class_names))
             self.record.setdefault("preprocessing", dict(data.preprocessing))
             data.seed = self.seed
+            if self.stores_stages(data, device.type):
+                self.backbone.remember_in(data.cache_folder)
+            if stage == "fit" and self.recompute is None:
+                self._recompute_if_short(data.batch_size // self.trainer.world_size)
+
+    def stores_stages(self, data: FGVCDataModule, device_type: str) -> bool:
+        """Whether the backbone's stages go to the cache, for other epochs and runs."""
+        # A GPU may be quicker than the disk, unless every epoch repeats the crops.
+        worthwhile = device_type == "cpu" or not data.augment
+        return self.backbone.frozen and data.cache_folder is not None and worthwhile
+
+    def teardown(self, stage: str) -> None:
+        self.backbone.remember_in(None)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[RECORD] = self.record
@@ -189,6 +226,8 @@ class Classifier(LightningModule):
         # Dropout then repeats exactly when a run resumes at this epoch.
         torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
         self.meter = LossMeter()
+        if self.uses_probe and not self.record.get("probed"):
+            self._start_from_probes()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         stages = self.backbone(batch.images)
@@ -244,6 +283,27 @@ class Classifier(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._finish_pass("test")
+
+    def _start_from_probes(self) -> None:
+        data, trainer = self._data(), self.trainer
+        if data is None:
+            raise UserError("model.probe needs an FGVCDataModule")
+        shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
+        with trainer.precision_plugin.forward_context():
+            batches = data.scoring_dataloader("train")
+            means, labels = stage_means(self.backbone, batches, progress=shown)
+        probes = [fit_probe(stage, labels, self.num_classes) for stage in means]
+        self.start_from(trainer.strategy.broadcast(probes))
+        self.record["probed"] = True
+
+    def _recompute_if_short(self, photos: int) -> None:
+        trainer = self.trainer
+        mixed = not str(trainer.precision).startswith("32")
+        needed = self.backbone.training_bytes(photos, mixed=mixed)
+        device = trainer.strategy.root_device
+        if needed > free_bytes(device, sharing=trainer.num_devices):
+            with suppress(UserError):  # Some backbones cannot, and may still fit.
+                self.backbone.recompute_activations()
 
     def _finish_pass(self, split: str) -> None:
         self.scores = self.scorer.finish()

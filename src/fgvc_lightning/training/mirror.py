@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import psutil
 
+from fgvc_lightning.errors import first_line
 from fgvc_lightning.files import write_text
 
 # The longest wait for the server: to open the run, and for the last upload.
@@ -182,5 +183,5 @@ class Mirror:
 
 
 def warn(cause: object, consequence: str) -> None:
-    line = str(cause).strip().partition("\n")[0].rstrip(".")
+    line = first_line(cause).rstrip(".")
     print(f"warning: W&B: {line}; {consequence}.", file=sys.stderr)

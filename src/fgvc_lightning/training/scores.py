@@ -64,7 +64,7 @@ class Scorer:
         self.rows.append(row)
 
     def finish(self) -> Scores:
-        photos = self._gather()
+        photos = gather_photos(self.rows)
         labels, temperature = photos["label"], self.temperature
         if temperature is None:
             temperature = fit_temperature(photos["logits"], labels)
@@ -98,14 +98,16 @@ class Scorer:
             temperature,
         )
 
-    def _gather(self) -> dict[str, Tensor]:
-        shards = [_join(self.rows)]
-        if dist.is_available() and dist.is_initialized():
-            own, shards = shards[0], shards * dist.get_world_size()
-            dist.all_gather_object(shards, own)
-        photos = _join(shards)
-        order = photos["index"].argsort()
-        return {key: values[order] for key, values in photos.items()}
+
+def gather_photos(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Join every process's batches of values, in the order of their "index"."""
+    shards = [_join(rows)]
+    if dist.is_available() and dist.is_initialized():
+        own, shards = shards[0], shards * dist.get_world_size()
+        dist.all_gather_object(shards, own)
+    photos = _join(shards)
+    order = photos["index"].argsort()
+    return {key: values[order] for key, values in photos.items()}
 
 
 def _confidence(logits: Tensor, temperature: float) -> Tensor:

@@ -1,9 +1,8 @@
 """Mirrors a training run to W&B, offline unless the user asks otherwise."""
 
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from pytorch_lightning.loggers import Logger
 
 from fgvc_lightning.data.transforms import evaluation_pixels
 from fgvc_lightning.files import write_text
-from fgvc_lightning.runs import Config, RunFolder
+from fgvc_lightning.runs import Config, RunFolder, as_number
 from fgvc_lightning.training.mirror import Mirror, Tracking, new_id, warn
 from fgvc_lightning.training.overlays import sample_overlays
 
@@ -53,16 +52,8 @@ def flat_config(config: Config) -> dict[str, Any]:
         "model": model["class_path"].rpartition(".")[2],
         "preset": config.get("preset"),
         "seed": config["seed_everything"],
-        **{name: _level(text) for name, text in config["tracking"]["axes"].items()},
+        **{name: as_number(text) for name, text in config["tracking"]["axes"].items()},
     }
-
-
-def _level(text: Any) -> Any:
-    """A number where it is one, so that W&B can sort and plot it."""
-    with suppress(ValueError, TypeError):
-        if math.isfinite(float(text)):
-            return float(text)
-    return text
 
 
 class _Tracker(Logger, Callback):

@@ -20,6 +20,9 @@ class Baseline(Classifier):
         self.head = nn.Linear(self.backbone.shapes[-1].channels, num_classes)
         self.loss_weights = {"classification": 1.0}
 
+    def start_from(self, probes: list[nn.Linear]) -> None:
+        self.head.load_state_dict(probes[-1].state_dict())
+
     def head_logits(self, stages: list[Tensor]) -> dict[str, Tensor]:
         return {OUTPUT: self.head(stages[-1].mean(1))}
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
 
 Resampling = Literal["learned", "interpolate"]
 
@@ -25,6 +26,9 @@ class Projection(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.output(self.hidden(tokens).relu_())
+
+    def deferred(self, tokens: Computed | DeferredSum) -> Deferred:
+        return Deferred(tokens.through(self.hidden).relu_(), self.output)
 
 
 class TokenLinear(nn.Linear):
@@ -72,11 +76,29 @@ class TokenClassifier(nn.Module):
         """
         nn.init.constant_(self.output.bias, BACKGROUND_LOGIT)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        hidden = self.hidden(tokens)
+    def forward(self, tokens: Computed | Deferred | DeferredSum) -> Tensor:
+        hidden = tokens.through(self.hidden)
         normalised = self.norm(hidden.flatten(0, 1)).relu_()
         logits = self.output(normalised).unflatten(0, hidden.shape[:2])
         return logits.to(self.output.weight.dtype)
+
+
+class Shortcut(nn.Module):
+    """One linear layer on the last stage, round both paths to every classifier.
+
+    It is not in the paper. The classifiers lie too deep to start from a probe.
+    """
+
+    def __init__(self, shapes: list[StageShape], num_classes: int) -> None:
+        super().__init__()
+        self.layer = nn.Linear(shapes[-1].channels, num_classes)
+        self.to_stages = nn.ModuleList(Interpolation(shapes[-1], s) for s in shapes)
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return `(B, N)` logits, and `(B, S, N)` class maps on each stage's grid."""
+        # Below zero, as the dropped loss wants them; no softmax changes.
+        maps = self.layer(tokens).to(self.layer.weight.dtype).log_softmax(-1)
+        return maps.mean(1), [resample(maps) for resample in self.to_stages]
 
 
 class Combiner(nn.Module):

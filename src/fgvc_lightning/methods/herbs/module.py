@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from fgvc_lightning.backbones.tokens import class_map, position_mask
 from fgvc_lightning.errors import require
@@ -93,6 +93,7 @@ class HERBS(Classifier):
             width=width,
             resampling=resampling,
             selector=selector,
+            shortcut=self.uses_probe,
         )
         if quick_start:
             self.head.start_quickly()
@@ -108,6 +109,9 @@ class HERBS(Classifier):
             }
         if parts.refine:
             self.loss_weights["refinement"] = lambda_r
+
+    def start_from(self, probes: list[nn.Linear]) -> None:
+        self.head.start_from(probes[-1])
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.temperature = loss.decayed_temperature(

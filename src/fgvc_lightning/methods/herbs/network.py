@@ -1,14 +1,15 @@
 """HERBS's structures, assembled from its parts. B: batch, S: tokens, N: classes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import StageShape
-from fgvc_lightning.backbones.tokens import take_tokens
+from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
 from fgvc_lightning.methods.herbs.functional import (
     Selector,
     selected_counts,
@@ -18,6 +19,7 @@ from fgvc_lightning.methods.herbs.layers import (
     Combiner,
     Projection,
     Resampling,
+    Shortcut,
     TokenClassifier,
     resampler,
 )
@@ -30,6 +32,8 @@ StructureName = Literal[
     "suppression",
     "refinement",
 ]
+# The tokens of the top-down and of the bottom-up path, by stage.
+_Paths = tuple[Mapping[int, Computed | DeferredSum], Mapping[int, Computed | Deferred]]
 ALL, NONE, LAST = slice(None), slice(0), slice(-1, None)
 
 
@@ -84,6 +88,7 @@ class HERBSHead(nn.Module):
         width: int,
         resampling: Resampling,
         selector: Selector,
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         self.structure, self.selector = structure, selector
@@ -111,6 +116,7 @@ class HERBSHead(nn.Module):
             counts = selected_counts([shapes[i].tokens for i in teachers])
             self.counts = dict(zip(teachers, counts, strict=True))
             self.combiner = Combiner(sum(counts), width, num_classes)
+        self.shortcut = Shortcut(shapes, num_classes) if shortcut else None
         if selector == "random":
             self.register_buffer("fixed_noise", torch.rand(shapes[0].tokens))
 
@@ -121,22 +127,52 @@ class HERBSHead(nn.Module):
             elif isinstance(module, Combiner):
                 module.start_as_average()
 
+    @torch.no_grad()
+    def start_from(self, probe: nn.Linear) -> None:
+        """Give the shortcut this probe, which the classifiers then only correct."""
+        assert self.shortcut is not None
+        self.shortcut.layer.load_state_dict(probe.state_dict())
+        for module in self.modules():
+            if isinstance(module, TokenClassifier | Combiner):
+                module.output.weight *= 0.1
+
     def forward(self, stages: list[Tensor]) -> Output:
-        down = {i: self.top_down[str(i)](stages[i]) for i in self.stages}
-        up = down
-        if self.structure.paths:
-            for i in reversed(self.stages[:-1]):
-                down[i] = down[i] + self.upsample[i](down[i + 1])
-            up = {i: self.bottom_up[i](down[i]) for i in self.stages}
-            for i in self.stages[1:]:
-                up[i] = up[i] + self.downsample[i - 1](up[i - 1])
+        down, up = (self._fuse if self.structure.paths else self._project)(stages)
         students = {int(i): layer(down[int(i)]) for i, layer in self.students.items()}
         teachers = {int(i): layer(up[int(i)]) for i, layer in self.teachers.items()}
+        guess: Tensor | float = 0.0
+        if self.shortcut is not None:
+            guess, maps = self.shortcut(stages[-1])
+            students = {i: own + maps[i] for i, own in students.items()}
+            teachers = {i: own + maps[i] for i, own in teachers.items()}
         if not self.structure.suppress:
             return Output(teachers, students, {}, None)
         selected = {i: self._select(teachers[i], k) for i, k in self.counts.items()}
-        tokens = torch.cat([take_tokens(up[i], selected[i]) for i in selected], 1)
-        return Output(teachers, students, selected, self.combiner(tokens))
+        tokens = torch.cat([up[i].at(selected[i]) for i in selected], 1)
+        return Output(teachers, students, selected, self.combiner(tokens) + guess)
+
+    def _project(self, stages: list[Tensor]) -> _Paths:
+        own = {i: Computed(self.top_down[str(i)](stages[i])) for i in self.stages}
+        return own, own
+
+    def _fuse(self, stages: list[Tensor]) -> _Paths:
+        """Both paths. The first stage is never computed, only read."""
+        later = self.stages[1:]
+        down = {i: self.top_down[str(i)](stages[i]) for i in later}
+        for i in reversed(later[:-1]):
+            down[i] = down[i] + self.upsample[i](down[i + 1])
+        own = cast(Projection, self.top_down["0"]).deferred(Computed(stages[0]))
+        first_down = DeferredSum(own, self.upsample[0], down[1])
+
+        first_up = cast(Projection, self.bottom_up[0]).deferred(first_down)
+        up = {i: self.bottom_up[i](down[i]) for i in later}
+        up[1] = up[1] + first_up.resampled(self.downsample[0])
+        for i in later[1:]:
+            up[i] = up[i] + self.downsample[i - 1](up[i - 1])
+        return (
+            {0: first_down} | {i: Computed(down[i]) for i in later},
+            {0: first_up} | {i: Computed(up[i]) for i in later},
+        )
 
     def _select(self, class_maps: Tensor, count: int) -> Tensor:
         batch, tokens, _ = class_maps.shape

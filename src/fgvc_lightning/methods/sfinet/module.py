@@ -86,6 +86,10 @@ class SFINet(Classifier):
                 depth=gcn_depth,
             )
 
+    def start_from(self, probes: list[nn.Linear]) -> None:
+        for layer, probe in zip(self.head.filters, probes, strict=True):
+            cast(FeatureFilter, layer).classifier.load_state_dict(probe.state_dict())
+
     def boosted_parameters(self) -> Iterable[nn.Parameter]:
         # At the class layers' rate the SIR module costs accuracy.
         return self.head.filters.parameters()

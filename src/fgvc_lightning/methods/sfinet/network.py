@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.backbones.kernels import attention, linear
 from fgvc_lightning.backbones.tokens import take_tokens
 from fgvc_lightning.errors import require
 from fgvc_lightning.methods.sfinet import functional
@@ -79,7 +80,7 @@ class FeatureFilter(nn.Module):
         if self.settings.noise_score == "mean":
             return functional.mean_class_score(tokens, weight, bias)
         if self.settings.noise_score == "max":
-            return F.linear(tokens, weight, bias).amax(-1)
+            return linear(tokens, weight, bias).amax(-1)
         if self.training:
             return torch.rand_like(tokens[..., 0])
         return self.fixed_noise.expand(tokens.shape[:2])
@@ -112,7 +113,7 @@ class TalkingHeads(nn.Module):
         query, key, value = (
             self.qkv(tokens).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        attended = F.scaled_dot_product_attention(query, key, value)  # (B, H, S, D / H)
+        attended = attention(query, key, value)  # (B, H, S, D / H)
         return torch.einsum("gh,bhsd->bsgd", self.mix, attended).flatten(2)
 
 
@@ -130,7 +131,7 @@ class GraphLayer(nn.Module):
         self.linear = nn.Linear(width, width, bias=False)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        messages = F.linear(nodes.mT, self.edges).mT
+        messages = linear(nodes.mT, self.edges).mT
         return F.gelu(self.linear(nodes + self.scale * messages))
 
 

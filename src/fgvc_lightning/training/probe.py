@@ -1,0 +1,68 @@
+"""A linear classifier fitted in closed form, for a head to start from.
+
+P: photos, C: channels, N: classes.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.data.samples import Batch
+from fgvc_lightning.training.calibration import fit_temperature
+from fgvc_lightning.training.scores import gather_photos
+
+# Photos that set the scale of the logits; more would only cost time.
+_SCALING_PHOTOS = 4096
+
+
+@torch.no_grad()
+def stage_means(
+    backbone: Backbone, batches: Iterable[Batch], *, progress: bool
+) -> tuple[list[Tensor], Tensor]:
+    """Each stage's `(P, C)` mean tokens and the `(P,)` labels, from all processes."""
+    rows, was_training = [], backbone.training
+    backbone.eval()
+    for batch in tqdm(batches, "probe", disable=not progress, delay=2, mininterval=1):
+        stages = backbone(batch.images.to(backbone.mean.device))
+        means = {str(i): stage.float().mean(1).cpu() for i, stage in enumerate(stages)}
+        rows.append({"index": batch.indices, "label": batch.labels, **means})
+    backbone.train(was_training)
+    photos = gather_photos(rows)
+    return [photos[str(i)] for i in range(len(backbone.shapes))], photos["label"]
+
+
+@torch.no_grad()
+def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
+    """Linear discriminant analysis of standardised `(P, C)` features.
+
+    The pooled covariance shrinks towards a sphere, the more so the fewer photos there
+    are for each channel. Nothing in it is tuned, so it needs no validation photos.
+    """
+    count, channels = features.shape
+    centre, spread = features.mean(0), features.std(0)
+    spread = spread + 0.1 * spread.mean() + 1e-6  # Or a channel at rest would rule.
+    standard = (features - centre) / spread
+    sizes = labels.bincount(minlength=num_classes)
+    sums = standard.new_zeros(num_classes, channels).index_add_(0, labels, standard)
+    means = sums / sizes.clamp_min(1)[:, None]
+    residuals = standard - means[labels]
+    covariance = (residuals.T @ residuals).double() / count
+    shrinkage = channels / (channels + 2 * (count - sizes.count_nonzero()))
+    sphere = covariance.diag().mean().clamp_min(1e-3) * torch.eye(channels)
+    shrunk = (1 - shrinkage) * covariance + shrinkage * sphere
+    weight = torch.linalg.solve(shrunk, means.T.double()).T.to(features.dtype)
+    bias = ((sizes + 1) / count).log() - (weight * means).sum(1) / 2
+
+    # The analysis is far too sure of itself, which would leave training no gradient.
+    some = torch.linspace(0, count - 1, min(count, _SCALING_PHOTOS)).long()
+    logits = standard[some] @ weight.T + bias
+    scale = logits.std(1).mean().clamp_min(1e-6)
+    scale *= fit_temperature(logits / scale, labels[some])
+
+    probe = nn.utils.skip_init(nn.Linear, channels, num_classes)
+    probe.weight.copy_(weight / spread / scale)
+    probe.bias.copy_(bias / scale - probe.weight @ centre)
+    return probe

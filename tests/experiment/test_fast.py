@@ -1,0 +1,138 @@
+"""The `fast` preset: its choice of size, the probe, and the shared backbone pass."""
+
+import pytest
+import torch
+
+from fgvc_lightning import load_model
+from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.errors import UserError
+from fgvc_lightning.experiment import sizing
+from fgvc_lightning.experiment.config import resolve
+from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.training import classifier
+from tests.models import QUICK, run
+
+FAST = ["--preset=fast", "--trainer.accelerator=cpu", "--data.generated_per_class=8"]
+TINY = [*FAST, *QUICK, "--model.backbone=test_vit", "--model.pretrained=false"]
+
+
+@pytest.fixture(autouse=True)
+def _no_report_page(monkeypatch):
+    monkeypatch.setattr("fgvc_lightning.cli.train._report", lambda folder: None)
+
+
+def chosen(*arguments):
+    config = resolve(["--model=SFINet", *FAST, *arguments])
+    name = config["model"]["init_args"]["backbone"]
+    return name.split("_")[1], config["data"]["image_size"]
+
+
+def fit(out, model, *arguments):
+    run("fit", "--model", model, *TINY, "--out", out, *arguments)
+    return RunFolder(out)
+
+
+def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys):
+    monkeypatch.setattr(sizing, "_usable_rate", lambda *_: 12.0)
+    assert chosen() == ("large", 224)
+    assert chosen("--minutes=3.5") == ("base", 224)
+    assert chosen("--minutes", "1.1") == ("small", 168)
+    assert not capsys.readouterr().err
+
+    assert chosen("--minutes=0.1") == ("small", 112)
+    assert "even the smallest model needs about 0.7 minutes" in capsys.readouterr().err
+
+    monkeypatch.setattr(sizing, "_usable_rate", lambda *_: 10_000.0)
+    assert chosen() == ("large", 448)
+
+
+def test_the_machine_is_timed_once_so_that_a_command_repeats(monkeypatch, tmp_path):
+    first = chosen(f"--data.cache_dir={tmp_path}")
+    sizing._remembered_rate.cache_clear()
+    monkeypatch.delattr(sizing, "matrix_rate")
+
+    assert chosen(f"--data.cache_dir={tmp_path}") == first
+
+
+def test_a_named_backbone_or_size_is_kept():
+    assert chosen("--data.image_size=70") == ("small", 70)
+    assert chosen("--model.backbone", "vit_tiny_patch16_224") == ("tiny", 224)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *([f"--minutes={value}"] for value in ("0", "-1", "nan", "inf", "two")),
+        ["--minutes=2", "--preset=demo"],
+        ["--minutes=2", "--data.image_size=70"],
+    ],
+    ids=str,
+)
+def test_minutes_that_cannot_apply_are_refused(arguments):
+    with pytest.raises(UserError, match="--minutes"):
+        chosen(*arguments)
+
+
+@pytest.mark.parametrize("model", ["Baseline", "SFINet", "HERBS"])
+def test_the_store_changes_no_result_and_spares_the_backbone(
+    model, tmp_path, monkeypatch
+):
+    plain = fit(tmp_path / "plain", model, "--data.cache=false")
+    fit(tmp_path / "first", model, "--model.lr=1e-3")
+    monkeypatch.delattr(Backbone, "_grids")
+
+    shared = fit(tmp_path / "shared", model)
+
+    torch.testing.assert_close(
+        *(load_model(each.checkpoint).state_dict() for each in (shared, plain)),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+    assert "from a linear probe" in shared.read_result()["protocol"]["training"]
+
+
+def test_a_resumed_run_keeps_what_it_has_learnt_since_the_probe(tmp_path, monkeypatch):
+    whole = fit(tmp_path / "whole", "HERBS")
+    start = classifier.Classifier.on_train_epoch_start
+
+    def interrupt_second_epoch(model):
+        if model.current_epoch:
+            raise OSError("cut off")
+        start(model)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            classifier.Classifier, "on_train_epoch_start", interrupt_second_epoch
+        )
+        run("fit", "--model=HERBS", *TINY, "--out", tmp_path / "cut", code=1)
+    resumed = fit(tmp_path / "cut", "HERBS")
+
+    torch.testing.assert_close(
+        *(load_model(each.checkpoint).state_dict() for each in (resumed, whole))
+    )
+
+
+def test_two_processes_fit_the_same_probe_as_one(tmp_path, fgvc):
+    alone = fit(tmp_path / "one", "Baseline")
+
+    two = RunFolder(tmp_path / "two")
+    fgvc("fit", "--model=Baseline", *TINY, "--trainer.devices=2", "--out", two.path)
+
+    torch.testing.assert_close(
+        *(load_model(each.checkpoint).head.state_dict() for each in (two, alone)),
+        atol=1e-3,
+        rtol=1e-3,
+    )
+
+
+@pytest.mark.parametrize(("free", "expected"), [(10**5, True), (10**12, False)])
+def test_activations_are_recomputed_where_they_would_not_fit(
+    free, expected, tmp_path, monkeypatch
+):
+    calls = []
+    monkeypatch.setattr(classifier, "free_bytes", lambda *_, **__: free)
+    monkeypatch.setattr(Backbone, "recompute_activations", lambda _: calls.append(1))
+
+    fit(tmp_path, "Baseline", "--model.freeze_backbone=false")
+
+    assert bool(calls) == expected
