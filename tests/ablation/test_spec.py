@@ -8,7 +8,7 @@ SPACE = {"lr": {"key": "model.lr", "low": 0, "high": 1, "log": True}}
 
 
 def test_the_papers_tables_are_packaged():
-    specs = {name: spec.load(path) for name, path in spec.packaged().items()}
+    specs = {name: spec.load(spec.find(name)) for name in spec.papers_tables()}
     published = {name: len(found.published()) for name, found in specs.items()}
     assert published == {
         **{"k": 4, "beta": 16, "gamma": 15, "gcn-depth": 5},

@@ -36,7 +36,7 @@ def plan(name, **overrides):
 
 
 def test_every_packaged_sweep_is_a_demo_and_they_share_their_runs():
-    plans = {name: plan(name) for name in spec.packaged()}
+    plans = {name: plan(name) for name in spec.papers_tables()}
     ids = {name: {run.id for run in found.runs} for name, found in plans.items()}
     assert {name: len(found) // 3 for name, found in ids.items()} == {
         **{"k": 4, "beta": 16, "gamma": 15, "gcn-depth": 5},

@@ -29,8 +29,13 @@ def locate_datasets(levels: Levels, root: str | None, engine: Engine) -> Levels:
     return located
 
 
-def choose_references(manifest: Manifest, default: dict[str, str]) -> None:
-    """Point each cell at the default cell that shares its other levels."""
+def choose_references(
+    manifest: Manifest, default: dict[str, str], against: dict[str, dict[str, str]]
+) -> None:
+    """Point each cell at the default cell that shares its other levels.
+
+    `against` gives, by axis and level, another level to compare with.
+    """
     default = dict(default)
     for axis in manifest.axes:
         if axis.name in default and default[axis.name] not in axis.levels:
@@ -38,7 +43,9 @@ def choose_references(manifest: Manifest, default: dict[str, str]) -> None:
     index = {tuple(c.at.values()): i for i, c in enumerate(manifest.cells) if c.runs}
     for cell in manifest.cells:
         if cell.runs:
-            cell.reference = index.get(tuple({**cell.at, **default}.values()))
+            levels = cell.at.items()
+            own = {a: against[a][at] for a, at in levels if at in against[a]}
+            cell.reference = index.get(tuple((cell.at | (own or default)).values()))
 
 
 def _same(first: str, second: str) -> bool:

@@ -1,15 +1,13 @@
 """Hands out a fixed list of runs, each exactly once, and records them in Optuna."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 import optuna
 from optuna.trial import TrialState
 
 from fgvc_lightning.ablation.plan import Run
 from fgvc_lightning.ablation.study import Store
-from fgvc_lightning.runs import RunFolder, score
+from fgvc_lightning.runs import RunFolder, as_number, score
 
 KEEP_MARKER = "keep-checkpoint"
 
@@ -67,7 +65,7 @@ class GridQueue:
         else:
             discard_checkpoint(run.folder)
             result = run.folder.read_result() or {}
-            self._study.tell(number, score(result, "test"))
+            self._study.tell(number, score(result, "test" if run.test else "val"))
         self._store.claims.release(run.id)
 
     def _trials(self, state: TrialState) -> dict[str, int]:
@@ -78,9 +76,8 @@ class GridQueue:
         """Record the trial in one step, so that a kill cannot leave half of it."""
         numbers = {"seed": float(run.config["seed_everything"])}
         for name, level in run.at.items():
-            with suppress(ValueError):
-                if math.isfinite(float(level)):
-                    numbers[name] = float(level)
+            if isinstance(number := as_number(level), float):
+                numbers[name] = number
         # One-point ranges, because Optuna refuses a categorical axis that grows.
         point = optuna.distributions.FloatDistribution
         trial = optuna.trial.create_trial(

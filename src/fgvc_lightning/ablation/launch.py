@@ -21,7 +21,7 @@ from multiprocessing import connection, forkserver
 from pathlib import Path
 from typing import Any
 
-from fgvc_lightning.errors import DivergedError
+from fgvc_lightning.errors import DivergedError, first_line
 
 # On macOS a forked process cannot use the GPU, so each trial imports for itself.
 _FORKS = sys.platform == "linux"
@@ -157,22 +157,18 @@ def wait(launches: Iterable[Launch], timeout: float) -> None:
 
 def explain(error: BaseException) -> Failure:
     """Name the cause of an error, in one line."""
-    line = _first_line(error)
+    line = first_line(error)
     if isinstance(error, DivergedError):
         return Failure(f"diverged: {line}", 0)
     link: BaseException | None = error
     while link is not None:
         text = str(link).lower()
         if isinstance(link, MemoryError) or any(sign in text for sign in _NO_MEMORY):
-            return Failure(f"out of memory: {_first_line(link) or 'MemoryError'}", 0)
+            return Failure(f"out of memory: {first_line(link)}", 0)
         if any(sign in text for sign in _NO_DISK):
-            return Failure(f"out of disk: {_first_line(link)}", 0)
+            return Failure(f"out of disk: {first_line(link)}", 0)
         link = link.__cause__ or link.__context__
     return Failure(f"{type(error).__name__}: {line}", 3 if "gloo" in line else 2)
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300]
 
 
 def _receive(reader: connection.Connection, process: Any) -> Any:

@@ -29,6 +29,7 @@ class CellEntry(BaseModel):
     reason: str = ""
     # The position among the cells of the one that it is compared with.
     reference: int | None = None
+    tuned: str = ""  # The value that validation chose for it, under `tune`.
 
 
 class Manifest(BaseModel):

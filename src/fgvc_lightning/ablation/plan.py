@@ -4,7 +4,7 @@ import copy
 import hashlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fgvc_lightning.ablation import axes
@@ -19,7 +19,7 @@ from fgvc_lightning.ablation.manifest import (
 )
 from fgvc_lightning.ablation.spec import Axis, Settings, Spec, as_text
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.runs import Config, RunFolder
+from fgvc_lightning.runs import Config, RunFolder, score
 
 SEARCH_VAL_FRACTION = 0.2
 
@@ -49,6 +49,8 @@ class Plan:
     engine: Engine
     command: str = ""
     runs: list[Run] = field(init=False, default_factory=list)
+    # Under `tune`, the untested runs among which the cells choose.
+    candidates: list[Run] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         spec = self.spec
@@ -76,7 +78,15 @@ class Plan:
         if spec.search:
             self._prepare_search()
         else:
-            self._expand_grid()
+            if spec.tune:
+                self._refuse_clash("tune", [spec.tune.key])
+                self._hold_out()
+                self._note(
+                    f"Each cell took the best {spec.tune.key} of "
+                    f"{', '.join(map(as_text, spec.tune.values))} on validation "
+                    "photos, with the first seed."
+                )
+            self.expand_grid()
         for key in self.overrides.keys() - self._used:
             self._resolve(self._pick(key))  # Its error names the nearest option.
             raise UserError(f"no cell of {self.folder.name} has the option --{key}")
@@ -115,16 +125,7 @@ class Plan:
             AxisEntry(name=name, label=dimension.label or name, levels=[])
             for name, dimension in space.items()
         ]
-        if not self.config_for({})["data"]["val_fraction"]:
-            require(
-                "data.val_fraction" not in {**self.spec.set, **self.overrides},
-                "a search chooses on held-out photos, so data.val_fraction cannot be 0",
-            )
-            self.overrides["data.val_fraction"] = str(SEARCH_VAL_FRACTION)
-            self._note(
-                f"Unless the data has a validation split, {SEARCH_VAL_FRACTION:.0%} of "
-                "the training photos are held out to choose on."
-            )
+        self._hold_out()
         for dimension in space.values():  # Finds misspelt options and wrong types.
             for value in dimension.values or (dimension.low, dimension.high):
                 self.config_for({dimension.key: value})
@@ -137,8 +138,40 @@ class Plan:
             if earlier.study == self.manifest.study:
                 self.manifest.cells = earlier.cells
 
-    def _expand_grid(self) -> None:
+    def _hold_out(self) -> None:
+        if not self.config_for({})["data"]["val_fraction"]:
+            require(
+                "data.val_fraction" not in {**self.spec.set, **self.overrides},
+                "data.val_fraction cannot be 0: this sweep chooses on held-out photos",
+            )
+            self.overrides["data.val_fraction"] = str(SEARCH_VAL_FRACTION)
+            self._note(
+                f"Unless the data has a validation split, {SEARCH_VAL_FRACTION:.0%} of "
+                "the training photos are held out to choose on."
+            )
+
+    def _tuned(self, cell: CellEntry, settings: Settings, soft: Settings) -> Config:
+        """The cell's best candidate so far: by validation score, and then by loss."""
+        assert self.spec.tune
+        key, seed, runs = self.spec.tune.key, self.manifest.seeds[0], {}
+        for value in self.spec.tune.values:
+            config = self.config_for({**settings, key: value}, soft)
+            require(
+                config["data"]["val_fraction"],
+                f"{describe(cell.at)} holds no photos out, so it cannot tune {key}",
+            )
+            run = self.run_for(config, cell.at, seed)
+            name = f"{run.name}, trying {as_text(value)}"
+            runs[as_text(value)] = replace(run, name=name, test=False)
+        self.candidates += runs.values()
+        best = max(runs, key=lambda value: _merit(runs[value]))
+        cell.tuned = best if runs[best].is_done() else ""
+        return runs[best].config
+
+    def expand_grid(self) -> None:
+        """List the cells and runs. Under `tune` they follow the finished candidates."""
         spec, manifest = self.spec, self.manifest
+        manifest.cells, self.runs, self.candidates = [], [], []
         levels = {name: self._levels(name, axis) for name, axis in spec.axes.items()}
         manifest.axes = [
             AxisEntry(name=name, label=axis.label or name, levels=list(levels[name]))
@@ -160,7 +193,11 @@ class Plan:
             elif settings.get("data.root", "") is None:
                 cell.state, cell.reason = "absent", "not found under --data.root"
             else:
-                config = self.config_for(settings, soft)
+                config = (
+                    self._tuned(cell, settings, soft)
+                    if spec.tune
+                    else self.config_for(settings, soft)
+                )
                 runs = [self.run_for(config, at, seed) for seed in manifest.seeds]
                 twin = names.setdefault(runs[0].id, describe(at))
                 require(
@@ -174,7 +211,8 @@ class Plan:
         # One seed of every cell first, so that a sweep stopped early has a whole table.
         self.runs.sort(key=lambda r: manifest.seeds.index(r.config["seed_everything"]))
         default = {name: as_text(level) for name, level in spec.default.items()}
-        axes.choose_references(manifest, default or self._usual_cell().at)
+        against = {name: axis.against for name, axis in spec.axes.items()}
+        axes.choose_references(manifest, default or self._usual_cell().at, against)
 
     def _usual_cell(self) -> CellEntry:
         """The cell that has the base's own settings, or else the first."""
@@ -233,6 +271,13 @@ class Plan:
     def _note(self, note: str) -> None:
         if note not in self.manifest.notes:
             self.manifest.notes.append(note)
+
+
+def _merit(run: Run) -> tuple[float, float]:
+    result = run.folder.read_result()
+    if result is None:
+        return -1, 0
+    return score(result, "val") or 0, -result["metrics"].get("val/loss", 0)
 
 
 def describe(at: dict[str, str]) -> str:

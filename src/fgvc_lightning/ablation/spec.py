@@ -55,18 +55,24 @@ class Axis(_Strict):
     in_demo: bool = True
     extra: dict[str, Settings] = {}
     choices: Annotated[dict[str, Settings], Field(min_length=1)] | None = None
+    against: dict[str, str] = {}  # A level, and the one to compare it with.
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if self.choices:
             alone = not (self.key or self.values or self.extra) and self.in_demo
-            require(alone, "`choices` goes with `label` only")
+            require(alone, "`choices` goes with `label` and `against` only")
         else:
             require(self.key and self.values, "give `key` and `values`, or `choices`")
         distinct = len(set(map(as_text, self.values or ())))
         require(distinct == len(self.values or ()), "a value is listed twice")
         for name in self.extra:
             require(name in self.levels(), f"`extra` names {name}, which is no value")
+        for level, other in self.against.items():
+            require(level != other, f"`against` compares {level} with itself")
+            for name in (level, other):
+                known = name in self.levels()
+                require(known, f"`against` names {name}, which is no value")
         return self
 
     def levels(self) -> dict[str, Settings]:
@@ -109,6 +115,13 @@ class Dimension(_Strict):
         return self
 
 
+class Tune(_Strict):
+    """An option that each cell of a grid chooses for itself, on validation photos."""
+
+    key: Option
+    values: Annotated[list[Any], Field(min_length=2, max_length=100)]
+
+
 class Search(_Strict):
     trials: Annotated[int, Field(ge=1, le=MAX_CELLS)]
     pruner: Literal["median", "none"] = "median"
@@ -124,6 +137,7 @@ class Spec(_Strict):
     set: Settings = {}
     axes: dict[str, Axis] = {}
     search: Search | None = None
+    tune: Tune | None = None
     default: dict[str, Any] = {}
     skip: list[Skip] = []
     seeds: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] = [0, 1, 2]
@@ -133,6 +147,7 @@ class Spec(_Strict):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         require(bool(self.axes) != bool(self.search), "give either `axes` or `search`")
+        require(not (self.tune and self.search), "`tune` goes with `axes`")
         require(len({*self.seeds}) == len(self.seeds), "a seed is listed twice")
         for name in self.search.space if self.search else self.axes:
             require(name not in COLUMNS, f"an axis cannot be called {name}")
@@ -152,6 +167,9 @@ class Spec(_Strict):
             for key in keys:
                 require(key not in taken, f"{name} sets {key}, which is set elsewhere")
             taken += keys
+        if self.tune:
+            key = self.tune.key
+            require(key not in taken, f"tune sets {key}, which is set elsewhere")
         self.published()
         return self
 
@@ -187,6 +205,11 @@ class Spec(_Strict):
             "`paper` must hold numbers, in the shape of the axes",
         )
         return found
+
+
+def papers_tables() -> list[str]:
+    """The packaged sweeps that `all` stands for."""
+    return [name for name, path in packaged().items() if load(path).source]
 
 
 def packaged() -> dict[str, Path]:

@@ -17,7 +17,7 @@ import optuna
 import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
-from fgvc_lightning.errors import UserError
+from fgvc_lightning.errors import UserError, first_line
 
 _STORAGE_ERRORS = (SQLAlchemyError, optuna.exceptions.StorageInternalError)
 
@@ -142,4 +142,4 @@ def _cause(error: BaseException) -> str:
     """The driver's own words, which hold no password."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+    return first_line(error)

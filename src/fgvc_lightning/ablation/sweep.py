@@ -24,7 +24,7 @@ class Sweep:
         """The runs that have no result. A search's are stand-ins, to estimate with."""
         plan, manifest = self.plan, self.plan.manifest
         if plan.spec.search is None:
-            return [run for run in plan.runs if not run.is_done()]
+            return [run for run in plan.candidates + plan.runs if not run.is_done()]
         count = max(plan.spec.search.trials - len(manifest.cells), 0)
         winner = [i for c in manifest.cells if not c.state for i in c.runs.values()]
         tested = sum(run_folder(plan.folder, run_id).is_tested() for run_id in winner)
@@ -40,9 +40,9 @@ class Sweep:
             size += f"; at most {len(to_do)} to do"
         else:
             cells = sum(bool(cell.runs) for cell in manifest.cells)
-            size = (
-                f"{cells} cells × {seeds} = {len(plan.runs)} runs, {len(to_do)} to do"
-            )
+            size = f"{cells} cells × {seeds} = {len(plan.runs)} runs"
+            size += f" after {len(plan.candidates)} to tune" * bool(plan.candidates)
+            size += f", {len(to_do)} to do"
         lines = [f"{manifest.name} (preset {manifest.preset}): {size}", *manifest.notes]
         kept = [run.folder for run in self.kept(plan.runs) if run.is_done()]
         gone = sum(not folder.checkpoint.exists() for folder in kept)
@@ -55,7 +55,8 @@ class Sweep:
 
     def check(self) -> None:
         """Refuse, before anything trains, a cell that could not."""
-        for cell, run in {describe(run.at): run for run in self.to_do()}.items():
+        cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
+        for cell, run in cells.items():
             try:
                 self.plan.engine.check(run.config)
             except UserError as error:
@@ -76,6 +77,12 @@ class Sweep:
     def run(self, store: Store, workers: Workers) -> None:
         """Finish every run, and write the manifest with whatever failed."""
         plan, manifest = self.plan, self.plan.manifest
+        if plan.candidates:
+            failures = self._fill_all(plan.candidates, store, workers, "-tuning")
+            plan.expand_grid()
+            for run in plan.candidates:
+                if run.id in failures:
+                    manifest.notes.append(f"Failed: {run.name} ({failures[run.id]}).")
         runs = plan.runs
         if manifest.search:
             search = SearchQueue(store, plan, keep_all=self.keep == "all")
@@ -86,17 +93,27 @@ class Sweep:
                 manifest.write(plan.folder)
         for run in self.kept(runs):
             keep_checkpoint(run.folder)
-        failures = self._fill(runs, store, workers)
+        self._fill_all(runs, store, workers)
+
+    def _fill_all(
+        self, runs: list[Run], store: Store, workers: Workers, suffix: str = ""
+    ) -> dict[str, str]:
+        """Finish `runs`, and return the cause of each failure by its run's id."""
+        study = self.plan.manifest.name + suffix
+        failures = self._fill(runs, store, workers, study)
         # A neighbour may have taken the memory or the disk, so try those again alone.
         crowded = [run for run in runs if failures.get(run.id, "").startswith(_CROWDED)]
         if crowded and workers.count > 1:
-            self._fill(crowded, store, replace(workers, count=1))
+            self._fill(crowded, store, replace(workers, count=1), study)
+        return self.plan.manifest.failures
 
-    def _fill(self, runs: list[Run], store: Store, workers: Workers) -> dict[str, str]:
+    def _fill(
+        self, runs: list[Run], store: Store, workers: Workers, study: str
+    ) -> dict[str, str]:
         plan, manifest = self.plan, self.plan.manifest
-        grid = GridQueue(store, manifest.name, runs)
+        grid = GridQueue(store, study, runs)
         try:
-            drive(grid, plan.engine, workers, manifest.name)
+            drive(grid, plan.engine, workers, study)
         finally:
             known = manifest.failures.items()
             passed = {run.id for run in runs if run.is_done()}

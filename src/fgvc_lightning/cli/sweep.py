@@ -33,7 +33,7 @@ def sweep(
     out = arguments.out
     require(not out.is_file(), f"--out {out} is a file")
     require(not (out / "config.yaml").exists(), f"--out {out} holds a single run")
-    names = list(spec.packaged()) if arguments.name == "all" else [arguments.name]
+    names = spec.papers_tables() if arguments.name == "all" else [arguments.name]
     paths = {name: spec.find(name) for name in names}
     specs = {name: spec.load(path) for name, path in paths.items()}
     launch.preload(engine)
@@ -132,7 +132,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("name", metavar="NAME|FILE", help="a packaged sweep (gamma, ...), all, or YAML")
+    add(
+        "name",
+        metavar="NAME|FILE",
+        help="a packaged sweep (gamma, study, ...), all, or YAML",
+    )
     add("--out", type=Path, default=Path("results"), help="default: results")
     add("--seeds", type=_count, metavar="N", help="use the seeds 0 to N-1")
     add(

@@ -58,6 +58,8 @@ class Cell:
     paper: float | None
     is_default: bool = False
     comparison: stats.Comparison | None = None  # This cell minus its default.
+    against: str = ""  # What it is compared with, if that is not a default cell.
+    tuned: str = ""  # The value that it chose under `tune`.
 
 
 @dataclass
@@ -135,6 +137,10 @@ def summarise(folder: Path, manifest: Manifest) -> Summary:
             difference = paired_difference(cell.runs, cells[entry.reference].runs)
             if difference is not None:
                 differences[index] = difference
+            other = manifest.cells[entry.reference]
+            if other.reference != entry.reference:
+                levels = other.at.items()
+                cell.against = ", ".join(at for a, at in levels if at != cell.at[a])
     comparisons = stats.compare(list(differences.values()))
     for index, comparison in zip(differences, comparisons, strict=True):
         cells[index].comparison = comparison
@@ -173,6 +179,7 @@ def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
         interval=stats.interval(np.stack([r.credit for r in runs])) if runs else None,
         validation=100 * statistics.fmean(held_out) if _all_known(held_out) else None,
         paper=entry.paper,
+        tuned=entry.tuned,
     )
 
 

@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from fgvc_lightning.ablation.manifest import AxisEntry
-from fgvc_lightning.report import figures, stats
+from fgvc_lightning.report import figures, stats, wording
 from fgvc_lightning.report.figures import BLUE, COLOURS, GREY, RED, Line, Plot, label
 from fgvc_lightning.report.summary import Cell, Summary
 
@@ -171,8 +171,8 @@ def _differences(summary: Summary) -> Iterator[Plot]:
     ]
     if 0 < len(rows) <= MAX_ROWS:
         caption = (
-            "Each cell minus the default, paired by seed and by photo. A bar that "
-            "misses zero (red) is a real difference."
+            f"Each cell minus {wording.reference(summary)}, paired by seed and by "
+            "photo. A bar that misses zero (red) is a real difference."
         )
         figure = figures.intervals("difference (points)", rows, zero=True)
         yield Plot("differences", caption, figure)

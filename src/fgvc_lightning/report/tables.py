@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from fgvc_lightning.ablation.spec import COLUMNS
 from fgvc_lightning.files import write_csv, write_text
-from fgvc_lightning.report import latex
+from fgvc_lightning.report import latex, wording
 from fgvc_lightning.report.summary import Cell, Summary
 
 # A grid with more columns than this gets one row a cell.
@@ -34,10 +34,11 @@ def layout(summary: Summary) -> Layout:
         f": mean ± 95% interval over {seeds} seeds." if seeds > 1 else ", one seed."
     )
     if any(cell.comparison and cell.comparison.differs for cell in summary.cells):
-        legend += " † marks a cell that differs from the default."
+        legend += f" † marks a cell that differs from {wording.reference(summary)}."
     if (
         len(axes) == 2
         and not manifest.search
+        and not any(cell.against or cell.tuned for cell in summary.cells)
         and len(axes[1].levels) <= MAX_GRID_COLUMNS
     ):
         width = len(axes[1].levels)
@@ -53,9 +54,13 @@ def layout(summary: Summary) -> Layout:
     ]
     shown = [(axis.label, [cell.at[axis.name] for cell in cells]) for axis in axes]
     optional = [
+        (manifest.spec.get("tune", {}).get("key"), [cell.tuned for cell in cells]),
         ("validation", [_number(cell.validation) for cell in cells]),
         ("test", [_score(cell) for cell in cells]),
-        ("against the default", [_difference(cell) for cell in cells]),
+        (
+            f"against {wording.reference(summary)}",
+            [_difference(cell) for cell in cells],
+        ),
         ("paper", [_number(cell.paper) for cell in cells]),
     ]
     shown += [(name, column) for name, column in optional if any(column)]
@@ -133,7 +138,8 @@ def _difference(cell: Cell) -> str:
     if found is None:
         return "default" * cell.is_default
     margin = f" ± {found.margin:.2f}" if found.seeds > 1 else ""
-    return f"{round(found.difference, 2) + 0.0:+.2f}{margin}"
+    against = f" (against {cell.against})" if cell.against else ""
+    return f"{round(found.difference, 2) + 0.0:+.2f}{margin}{against}"
 
 
 def _number(value: float | None) -> str:

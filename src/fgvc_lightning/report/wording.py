@@ -11,6 +11,11 @@ def verdict(summary: "Summary") -> str:
     return " ".join(filter(None, (_differences(summary), _choice(summary))))
 
 
+def reference(summary: "Summary") -> str:
+    """What the cells are compared with."""
+    return "its reference" if any(c.against for c in summary.cells) else "the default"
+
+
 def _differences(summary: "Summary") -> str:
     compared = [(c.name, c.comparison) for c in summary.cells if c.comparison]
     if not compared:
@@ -25,11 +30,12 @@ def _differences(summary: "Summary") -> str:
         )
     real = [(name, found) for name, found in repeated if found.differs]
     unseen = [found for _, found in repeated if not found.differs]
-    sentence = "No cell differs from the default"
+    sentence = f"No cell differs from {reference(summary)}"
     if real:
         listed = "; ".join(f"{n} ({found.difference:+.2f})" for n, found in real[:6])
         verb = "differs" if len(real) == 1 else "differ"
-        sentence = f"{len(real)} of {len(compared)} cells {verb} from the default: "
+        sentence = f"{len(real)} of {len(compared)} cells {verb} from "
+        sentence += f"{reference(summary).replace('its', 'their')}: "
         sentence += listed + " and more" * (len(real) > 6)
     if not unseen:
         return f"{sentence}."
@@ -47,7 +53,7 @@ def _choice(summary: "Summary") -> str:
         if summary.manifest.search:
             return f"{sentence}. Only this trial was tested."
         found = winner.comparison
-        if found and found.differs and found.difference > 0:
+        if found and found.differs and found.difference > 0 and not winner.against:
             return f"{sentence}, and the test photos confirm that it beats the default."
         return f"{sentence}, a lead that may be luck."
     if summary.runs and all(cell.validation is None for cell in summary.cells):
