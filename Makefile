@@ -6,7 +6,7 @@ BIN := .venv/bin
 export FGVC_SWEEP_DATA := $(value DATA)
 unexport DATA
 
-.PHONY: help install test check format bench
+.PHONY: help install test check format bench gpu-check
 
 help:
 	@echo "make sweep-NAME   fill a table: $(basename $(notdir $(wildcard sweeps/*.yaml))), or all"
@@ -14,7 +14,8 @@ help:
 	@echo "make test         run the tests"
 	@echo "make check        run the linters and the type checker"
 	@echo "make format       format the code"
-	@echo "make bench        time a training step beside its literal version"
+	@echo "make bench        time every feature beside its reference: about 25 minutes on 2 cores"
+	@echo "make gpu-check    run the GPU tests and time a step on the GPU"
 
 sweep-%: .venv/installed
 	@$(BIN)/fgvc sweep $* $(if $(value DATA),--data.root "$$FGVC_SWEEP_DATA") $(if $(PRESET),--preset $(PRESET)) $(ARGS)
@@ -36,6 +37,15 @@ format: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.step $(ARGS)
+	$(BIN)/python -m benchmarks.loader --image-size 128
+	$(BIN)/python -m benchmarks.loader
+	$(BIN)/python -m benchmarks.predict $(ARGS)
+	$(BIN)/python -m benchmarks.commands $(ARGS)
+
+gpu-check: .venv/installed-dev
+	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA GPU')"
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python -m benchmarks.step --sizes small large --batch 8 --compile
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
+from benchmarks.common import drawn_photos
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.layouts import read_dataset
 from fgvc_lightning.files import write_csv
@@ -43,18 +43,6 @@ class Reference(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return self.transform(Image.open(self.files[index]).convert("RGB")), 0
-
-
-def drawn_photos(folder: Path, count: int) -> list[str]:
-    """JPEG files of CUB's usual size, 500 x 375 and about 100 KB."""
-    random = np.random.default_rng(0)
-    files = [str(folder / f"{number}.jpg") for number in range(count)]
-    for file in files:
-        coarse = Image.fromarray(random.integers(30, 220, (24, 32, 3), np.uint8))
-        pixels = np.asarray(coarse.resize((500, 375)))
-        grain = random.integers(0, 12, (375, 500, 1), np.uint8)
-        Image.fromarray(pixels + grain).save(file, quality=95)
-    return files
 
 
 def cpu_ms(make_loader: Callable[[], Iterable]) -> float:

@@ -1,75 +1,80 @@
-"""Photos a second and peak memory of `predict`, against a loop over single photos.
+"""Times `fgvc predict` with HERBS beside the usual evaluation of its literal version.
 
-python -m benchmarks.predict --ckpt_path RUN/last.ckpt --images DIR [--photos N]
+Both times include loading the checkpoint and decoding the photos, but not the imports.
 """
 
-import argparse
+import os
+import tempfile
 import time
-from collections.abc import Iterator
-from itertools import cycle, islice
+from contextlib import redirect_stderr
 from pathlib import Path
 
-import psutil
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from fgvc_lightning import Predictor
-from fgvc_lightning.data.images import find_images
+from benchmarks.common import SIZES, drawn_photos, in_fresh_process, show, size_parser
+from benchmarks.step import DEVICE
+from fgvc_lightning import load_model
+from fgvc_lightning.cli.main import main as fgvc
+from fgvc_lightning.data.transforms import default_resize_size
+from fgvc_lightning.experiment.hardware import default_precision
+from fgvc_lightning.files import read_csv
+from fgvc_lightning.training.checkpoint import save_model
+from tests.reference import herbs
+
+PHOTOS = {"small": 1000, "untuned": 200, "large": 48}
 
 
-def usual_loop(predictor: Predictor, paths: list[Path]) -> Iterator[str]:
-    """Pillow, torchvision and one photo at a time, with the same model."""
-    sizes = predictor.preprocessing
+@torch.no_grad()
+def literal(checkpoint: Path, files: list[str]) -> tuple[float, list[str]]:
+    start = time.perf_counter()
+    model = load_model(checkpoint).to(DEVICE, memory_format=torch.contiguous_format)
+    side = model.backbone.image_size
     transform = transforms.Compose(
         [
-            transforms.Resize([sizes["resize_size"]] * 2),
-            transforms.CenterCrop(sizes["image_size"]),
+            lambda file: Image.open(file).convert("RGB"),
+            transforms.Resize([default_resize_size(side)] * 2),
+            transforms.CenterCrop(side),
             transforms.ToTensor(),
         ]
     )
-    for path in paths:
-        image = transform(Image.open(path).convert("RGB"))[None].to(predictor.device)
-        with torch.inference_mode():
-            yield predictor.class_names[int(predictor.model(image).argmax())]
+    labels = []
+    for batch in DataLoader(files, 8, collate_fn=lambda some: [*map(transform, some)]):
+        stages = model.backbone(torch.stack(batch).to(DEVICE))
+        unused = torch.zeros(len(batch), dtype=torch.long, device=DEVICE)
+        labels += herbs.run(model, stages, unused)[0].argmax(1).tolist()
+    return time.perf_counter() - start, list(map(str, labels))
 
 
-def ours(predictor: Predictor, paths: list[Path]) -> Iterator[str]:
-    return (prediction.predicted for prediction in predictor.predict(paths))
+def ours(checkpoint: Path, files: list[str], precision: str) -> tuple[float, list[str]]:
+    out, start = checkpoint.with_suffix(".csv"), time.perf_counter()
+    options = [f"--ckpt_path={checkpoint}", f"--out={out}", f"--precision={precision}"]
+    with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
+        fgvc(["predict", *options, "--images", *files])
+    return time.perf_counter() - start, [row["predicted"] for row in read_csv(out)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ckpt_path", required=True)
-    parser.add_argument("--images", required=True)
-    parser.add_argument("--photos", type=int, default=1000, help="repeats if need be")
-    options = parser.parse_args()
-    paths = list(islice(cycle(find_images(options.images)), options.photos))
-    process, reference = psutil.Process(), None
-    print(f"{len(paths):,} photos, {torch.get_num_threads()} torch threads")
-    print(
-        "               photos/s  a CPU-second  same class  peak MB: first tenth, all"
-    )
-    for name, method, precision in (
-        ("predict", ours, "32"),
-        ("predict, bf16", ours, "bf16-mixed"),
-        ("usual loop", usual_loop, "32"),
-    ):
-        predictor = Predictor(options.ckpt_path, precision=precision)
-        list(method(predictor, paths[:32]))
-        names, memory = [], []
-        wall, cpu = time.perf_counter(), time.process_time()
-        for predicted in method(predictor, paths):
-            if len(names) % 16 == 0:
-                memory.append(process.memory_info().rss / 1e6)
-            names.append(predicted)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        reference = reference or names
-        same = sum(a == b for a, b in zip(names, reference, strict=True)) / len(names)
-        print(
-            f"{name:15}{len(names) / wall:8.0f}{len(names) / cpu:14.0f}{same:12.1%}"
-            f"{max(memory[: len(memory) // 10 + 1]):22.0f}{max(memory):5.0f}"
-        )
+    parser = size_parser(__doc__)
+    parser.add_argument("--photos", type=int, help=f"default: {PHOTOS}")
+    options, rows = parser.parse_args(), []
+    for name in options.sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            files = drawn_photos(Path(folder), options.photos or PHOTOS[name])
+            checkpoint = Path(folder) / "model.ckpt"
+            save_model(SIZES[name].build("HERBS"), checkpoint)
+            usual, expected = in_fresh_process(literal, checkpoint, files)
+            row = {"": str(SIZES[name]), "photos": len(files), "literal s": usual}
+            for precision in sorted({"32", default_precision(DEVICE)} - {"32-true"}):
+                seconds, found = in_fresh_process(ours, checkpoint, files, precision)
+                same = sum(a == b for a, b in zip(found, expected, strict=True))
+                row[f"{precision}: s"] = seconds
+                row[f"{precision}: speed-up"] = usual / seconds
+                row[f"{precision}: same class"] = same
+        rows.append(row)
+    show("fgvc predict", rows)
 
 
 if __name__ == "__main__":

@@ -1,61 +1,39 @@
-"""Times a training step beside a literal float32 version of the same network.
+"""Times a training step beside a literal version of the same network.
 
-Each measurement has a fresh process, so that peak memory is its own. Weights are
-random, which does not change the time.
+The literal version is `tests/reference/` on timm's own layers and a plain optimiser.
 """
 
-import argparse
-import multiprocessing
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
-from tabulate import tabulate
+from torch.utils.flop_counter import FlopCounterMode
 
-import fgvc_lightning
-from fgvc_lightning.experiment.hardware import (
-    default_precision,
-    mixed_precision,
-    reuse_freed_memory,
-)
-from fgvc_lightning.machine import peak_memory_bytes
+from benchmarks.common import CLASSES, SIZES, Size, in_fresh_process, show, size_parser
+from fgvc_lightning.backbones.kernels import use_fast_kernels
+from fgvc_lightning.experiment.hardware import default_precision, mixed_precision
+from fgvc_lightning.experiment.sizing import matrix_rate
+from fgvc_lightning.machine import peak_memory_bytes, reuse_freed_memory
 from tests.reference import herbs, sfinet
 
-CLASSES = 200
 LITERAL = {"SFINet": sfinet.run, "HERBS": herbs.run}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# At least this many steps are timed, and for at least this long.
+STEPS, SECONDS = 3, 3.0
 
 
-class Size(NamedTuple):
-    backbone: str
-    image_size: int
-    batch: int
-    steps: int
-    widths: dict[str, int]
+class Step(NamedTuple):
+    seconds: float
+    peak_gb: float
+    gmac: float  # Counted only in the literal version.
 
 
-SIZES = {
-    "small": Size("resnet18", 128, 16, 9, {"SFINet": 128, "HERBS": 256}),
-    "medium": Size("convnext_tiny", 224, 8, 5, {"SFINet": 256, "HERBS": 512}),
-    "large": Size("swin_large_patch4_window12_384", 384, 2, 3, {}),
-}
-
-
-def measure(
-    method: str, size: Size, precision: str, literal: bool
-) -> tuple[float, float]:
-    """Return the median seconds of a step, and the peak memory in GB."""
+def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Step:
+    """Time forward, backward and optimiser. `path` is literal, tuned or compiled."""
     torch.manual_seed(0)
-    width = {"width": size.widths[method]} if method in size.widths else {}
-    model = getattr(fgvc_lightning, method)(
-        CLASSES,
-        backbone=size.backbone,
-        image_size=size.image_size,
-        pretrained=False,
-        **width,
-    ).to(DEVICE)
+    model, literal = size.build(method).to(DEVICE), path == "literal"
     shape = (size.batch, 3, size.image_size, size.image_size)
     images = torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
     labels = torch.randint(CLASSES, (size.batch,), device=DEVICE)
@@ -63,14 +41,16 @@ def measure(
         model.to(memory_format=torch.contiguous_format)
     else:
         images = images.contiguous(memory_format=torch.channels_last)
-        model.backbone.tune_for(DEVICE)
+        torch.backends.cudnn.benchmark = True
+        use_fast_kernels(model)
         reuse_freed_memory()
+    if path == "compiled":
+        model.backbone.compile_blocks()
     optimizer = model.optimisation.build(
         model.parameters(), model.boosted_parameters(), fused=not literal
     )
 
-    seconds = []
-    for _ in range(1 + size.steps):
+    def step() -> float:
         start = time.perf_counter()
         with mixed_precision(DEVICE, precision):
             stages = model.backbone(images)
@@ -83,45 +63,60 @@ def measure(
         optimizer.step()
         optimizer.zero_grad()
         loss.item()  # Waits for the device.
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:]), peak_bytes() / 1e9
+        return time.perf_counter() - start
+
+    counter = FlopCounterMode(display=False)
+    with counter if literal else nullcontext():
+        step()
+    seconds: list[float] = []
+    while len(seconds) < STEPS or sum(seconds) < SECONDS:
+        seconds.append(step())
+    peak = (
+        torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_memory_bytes()
+    )
+    return Step(statistics.median(seconds), peak / 1e9, counter.get_total_flops() / 2e9)
 
 
-def peak_bytes() -> int:
-    if DEVICE == "cuda":
-        return torch.cuda.max_memory_allocated()
-    return peak_memory_bytes()
+def compare(method: str, size: Size, alone: Step, rate: float, compiled: bool) -> dict:
+    """One row. `rate` is the device's best GMAC a second."""
+    default = default_precision(DEVICE)
+    literal, full, mixed_literal, tuned = (
+        in_fresh_process(measure, method, size, precision, path)
+        for precision in ("32", default)
+        for path in ("literal", "tuned")
+    )
+    row = {
+        "": method,
+        "literal s": literal.seconds,
+        "default s": tuned.seconds,
+        "speed-up": literal.seconds / tuned.seconds,
+        "both float32": literal.seconds / full.seconds,
+        f"both {default}": mixed_literal.seconds / tuned.seconds,
+        "÷ backbone": tuned.seconds / alone.seconds,
+        "% of matrix rate": 100 * literal.gmac / tuned.seconds / rate,
+        "literal GB": literal.peak_gb,
+        "default GB": tuned.peak_gb,
+    }
+    if compiled and method == "HERBS":
+        step = in_fresh_process(measure, method, size, default, "compiled")
+        row["compiled s"] = step.seconds
+    return row
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    default = default_precision(DEVICE)
-    print(f"{DEVICE}, {torch.get_num_threads()} threads, default precision {default}")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fgvc_lightning.experiment.run"])
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for size in map(SIZES.get, parser.parse_args().sizes):
-            alone, _ = pool.submit(measure, "Baseline", size, default, False).result()
-            rows = []
-            for method in LITERAL:
-                (literal, before), (full, _), (tuned, after) = (
-                    pool.submit(measure, method, size, *path).result()
-                    for path in (("32", True), ("32", False), (default, False))
-                )
-                ratios = (literal / tuned, tuned / alone)
-                rows.append([method, literal, full, tuned, *ratios, before, after])
-            print(f"\n{size.backbone} at {size.image_size}, batch {size.batch}")
-            seconds = ["literal s", "float32 s", "default s"]
-            header = [
-                "",
-                *seconds,
-                "speed-up",
-                "÷ backbone",
-                "literal GB",
-                "default GB",
-            ]
-            print(tabulate(rows, header, "github", floatfmt=".3g"), flush=True)
+    parser = size_parser(__doc__)
+    parser.add_argument("--batch", type=int, help="default: each size's own")
+    parser.add_argument("--compile", action="store_true", help="also compile HERBS")
+    options = parser.parse_args()
+    default, threads = default_precision(DEVICE), torch.get_num_threads()
+    rate = in_fresh_process(matrix_rate, DEVICE, default)
+    rate *= threads if DEVICE == "cpu" else 1
+    print(f"{DEVICE}, {threads} threads, {default} at {2 * rate:,.0f} GFLOP/s")
+    for size in map(SIZES.get, options.sizes):
+        size = size._replace(batch=options.batch or size.batch)
+        alone = in_fresh_process(measure, "Baseline", size, default)
+        rows = [compare(name, size, alone, rate, options.compile) for name in LITERAL]
+        show(f"A step of {size}, batch {size.batch}", rows)
 
 
 if __name__ == "__main__":

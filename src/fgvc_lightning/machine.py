@@ -1,11 +1,11 @@
 """What this process may use of the machine, and what it has used."""
 
+import ctypes
 import os
+import platform
 import sys
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import torch
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From malloc.h.
 
 
 def usable_cores() -> int:
@@ -14,18 +14,20 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def free_bytes(device: "torch.device", *, sharing: int) -> int:
-    """Memory that is free for this process, of `sharing` on the machine."""
-    import psutil
-    import torch
-
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available // sharing
-
-
 def peak_memory_bytes() -> int:
     import resource  # Unix only, unlike the rest of this module.
 
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep large blocks for the next step, for the rest of this process.
+
+    By default it returns every large tensor to the kernel, and a step on a CPU then
+    spends a quarter of its time on page faults.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)

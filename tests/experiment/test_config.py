@@ -5,7 +5,7 @@ import yaml
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment.checks import check
 from fgvc_lightning.experiment.config import resolve
-from fgvc_lightning.experiment.identity import forget_data, run_id
+from fgvc_lightning.experiment.identity import defining_settings, forget_data, run_id
 from tests import fakes
 from tests.models import QUICK, run
 
@@ -118,3 +118,22 @@ def test_every_cell_is_checked_even_after_one_passed():
 
     with pytest.raises(UserError, match="8 classes, got 9"):
         check(resolve(["--model=SFINet", *QUICK, "--model.k=9"]))
+
+
+def test_options_added_since_format_1_leave_its_runs_as_they_were():
+    stored = {
+        *("model", "seed_everything", "trainer.max_epochs", "trainer.precision"),
+        *(f"model.{key}" for key in ("backbone", "pretrained", "weights", "warmup")),
+        *(f"model.{key}" for key in ("freeze_backbone", "optimizer", "lr", "momentum")),
+        *(f"model.{key}" for key in ("head_lr_factor", "nesterov", "weight_decay")),
+        *(f"data.{key}" for key in ("image_size", "resize_size", "batch_size", "blur")),
+        *(f"data.{key}" for key in ("val_fraction", "test_fraction", "split_seed")),
+        *(f"data.{key}" for key in ("sharpen", "generated_classes")),
+        "data.generated_per_class",
+    }
+
+    def defining(*arguments):
+        return set(defining_settings(resolve(["--model=Baseline", *QUICK, *arguments])))
+
+    assert defining() == stored
+    assert defining("--model.probe=true") == stored | {"model.probe"}

@@ -9,7 +9,7 @@ from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment import sizing
 from fgvc_lightning.experiment.config import resolve
 from fgvc_lightning.runs import RunFolder
-from fgvc_lightning.training import classifier
+from fgvc_lightning.training import classifier, speed
 from tests.models import QUICK, run
 
 FAST = ["--preset=fast", "--trainer.accelerator=cpu", "--data.generated_per_class=8"]
@@ -130,7 +130,7 @@ def test_activations_are_recomputed_where_they_would_not_fit(
     free, expected, tmp_path, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(classifier, "free_bytes", lambda *_, **__: free)
+    monkeypatch.setattr(speed, "_free_bytes", lambda *_: free)
     monkeypatch.setattr(Backbone, "recompute_activations", lambda _: calls.append(1))
 
     fit(tmp_path, "Baseline", "--model.freeze_backbone=false")

@@ -68,12 +68,12 @@ class Budget:
             f"{workers.count} at a time, each on {device}{'es' * (workers.ranks > 1)}"
         )
         costs = {run.id: cost for run in runs if (cost := self._cost(run))}
-        if len(costs) < len(runs):
+        if any(run.id not in costs for run in runs):
             return f"{where}. Time and disk are unknown: a trial step failed."
         devices = len(workers.gpus) or max(usable_cores() // self._threads, 1)
         busy = min(workers.count, len(runs), devices / workers.ranks)
         shared = {_crops(run): costs[run.id].shared_seconds for run in runs}
-        seconds = sum([*(c.seconds for c in costs.values()), *shared.values()]) / busy
+        seconds = sum([*(costs[r.id].seconds for r in runs), *shared.values()]) / busy
         stays = RECORD_BYTES * len(runs)
         stays += sum(costs[run.id].checkpoint_bytes for run in kept if run.id in costs)
         # A checkpoint is written beside the one that it replaces.

@@ -1,7 +1,8 @@
 """Images in, one grid of tokens a stage out. B: batch, S: tokens, C: channels."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -11,27 +12,11 @@ from torch import Tensor, nn
 from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
+from fgvc_lightning.backbones.tracing import Layout, trace
 from fgvc_lightning.errors import UserError, first_line, require
 
-
-class StageShape(NamedTuple):
-    height: int
-    width: int
-    channels: int
-
-    @property
-    def tokens(self) -> int:
-        return self.height * self.width
-
-
-class _Layout(NamedTuple):
-    shapes: list[StageShape]
-    unused_parameters: set[str]
-    activation_bytes: int  # Kept for the backward pass, for one photo in float32.
-
-
 # Finding a layout takes a real forward pass, and a sweep builds a model a cell.
-_LAYOUTS: dict[tuple[str, int, int], _Layout] = {}
+_LAYOUTS: dict[tuple[str, int, int], Layout] = {}
 
 
 class Backbone(nn.Module):
@@ -88,7 +73,13 @@ class Backbone(nn.Module):
             self.register_buffer(key, torch.tensor(statistics[key]).view(-1, 1, 1))
 
         if self.key not in _LAYOUTS:
-            _LAYOUTS[self.key] = self._trace(name)
+            try:
+                _LAYOUTS[self.key] = trace(self.model, self._grids, image_size)
+            except Exception as error:  # timm checks sizes by bare asserts, if at all.
+                raise UserError(
+                    f"backbone {name} does not work at image size {image_size}: "
+                    f"{first_line(error)}"
+                ) from error
         self.shapes, unused, self.activation_bytes = _LAYOUTS[self.key]
         if final_norm:
             self._adopt_final_norm(unused)
@@ -128,11 +119,13 @@ class Backbone(nn.Module):
                 "model.recompute: timm lacks it for this backbone"
             ) from error
 
-    def training_bytes(self, photos: int, *, mixed: bool) -> int:
-        """Roughly the memory that training adds to the weights, with a usual head."""
+    def recompute_if_short(self, photos: int, *, mixed: bool, free_bytes: int) -> None:
+        """Recompute if a step on this many photos, with a usual head, would not fit."""
         trained = sum(p.nbytes for p in self.parameters() if p.requires_grad)
         activations = photos * self.activation_bytes * (0.6 if mixed else 1)
-        return 0 if self.frozen else round(1.3 * (activations + 3 * trained))
+        if not self.frozen and 1.3 * (activations + 3 * trained) > free_bytes:
+            with suppress(UserError):  # Some backbones cannot, and may still fit.
+                self.recompute_activations()
 
     def compile_blocks(self) -> None:
         """Compile each kind of repeated block once, which is quicker than the whole."""
@@ -172,31 +165,6 @@ class Backbone(nn.Module):
             )
         return grids
 
-    def _trace(self, name: str) -> _Layout:
-        self.model.eval()
-        blank = torch.zeros(1, self.image_size, self.image_size, 3).permute(0, 3, 1, 2)
-        saved: dict[int, int] = {}
-
-        def count(tensor: Tensor) -> Tensor:
-            saved[tensor.data_ptr()] = tensor.nbytes
-            return tensor.detach()
-
-        counting = torch.autograd.graph.saved_tensors_hooks(count, lambda kept: kept)
-        try:
-            with torch.enable_grad(), torch.random.fork_rng(devices=[]), counting:
-                grids = self._grids(blank)
-            shapes = [StageShape(h, w, c) for _, c, h, w in (g.shape for g in grids)]
-        except Exception as error:  # timm checks sizes by bare asserts, or not at all.
-            raise UserError(
-                f"backbone {name} does not work at image size {self.image_size}: "
-                f"{first_line(error)}"
-            ) from error
-        used, named = _leaves(grids), dict(self.model.named_parameters())
-        unused = {key for key, value in named.items() if value not in used}
-        weights = {value.data_ptr() for value in used}
-        activations = sum(size for at, size in saved.items() if at not in weights)
-        return _Layout(shapes, unused, activations)
-
     def _adopt_final_norm(self, unused: set[str]) -> None:
         for path in ("norm", "head.norm", "fc_norm"):
             if {f"{path}.weight", f"{path}.bias"} <= unused:
@@ -218,14 +186,3 @@ class Backbone(nn.Module):
             value = getattr(module, key).detach()
             delattr(module, key)
             module.register_buffer(key, value, persistent=False)
-
-
-def _leaves(outputs: list[Tensor]) -> set[Tensor]:
-    """The parameters that `outputs` were computed from."""
-    pending, seen = [output.grad_fn for output in outputs], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending.extend(source for source, _ in node.next_functions)
-    return {node.variable for node in seen if hasattr(node, "variable")}

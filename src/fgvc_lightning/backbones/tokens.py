@@ -19,6 +19,12 @@ def position_mask(positions: Tensor, count: int) -> Tensor:
     return empty.scatter(1, positions, True)
 
 
+def random_scores(fixed: Tensor, batch: int, *, training: bool) -> Tensor:
+    """`(B, S)` scores for a control: fresh in training, and `(S,)` fixed to score."""
+    scores = fixed.expand(batch, -1)
+    return torch.rand_like(scores) if training else scores
+
+
 def class_map(class_maps: Tensor, classes: Tensor) -> Tensor:
     """From `(B, S, N)` maps, the `(B, S)` map of each photo's class in `(B,)`."""
     # `take_along_dim` would fix the batch size of an ONNX export.

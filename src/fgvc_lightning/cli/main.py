@@ -17,9 +17,9 @@ COMMANDS = {
     "compare": ("compare:compare", "say whether two runs really differ"),
     "report": ("report:report", "write report.html for a run or a sweep"),
     "sync": ("report:sync", "upload a folder's offline W&B runs"),
-    "predict": ("inference:predict", "name the class of each photo"),
-    "heatmap": ("inference:heatmap", "draw what a model looks at"),
-    "export": ("inference:export", "write a checkpoint as ONNX"),
+    "predict": ("predict:predict", "name the class of each photo"),
+    "heatmap": ("heatmap:heatmap", "draw what a model looks at"),
+    "export": ("export:export", "write a checkpoint as ONNX"),
     "data": ("data:data", "check or download a dataset"),
     "import-herbs": ("import_herbs:import_herbs", "convert the authors' checkpoint"),
 }

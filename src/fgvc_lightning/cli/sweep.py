@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fgvc_lightning.cli.options import count_up_to
+from fgvc_lightning.cli.console import count_up_to
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 
@@ -79,7 +79,7 @@ def _print_plan(
         print(each.describe(runs))
         if arguments.dry_run and not each.plan.manifest.search:
             print("".join(f"  {run.id}  {run.name}\n" for run in runs), end="")
-        to_do.update({run.id: run for run in runs})
+        to_do.update({(run.id, run.test): run for run in runs})
         kept += each.kept(runs)
     if to_do:
         cost = budget.describe(list(to_do.values()), kept, arguments.out)

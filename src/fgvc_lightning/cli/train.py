@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from fgvc_lightning.cli.startup import lasting_imports
-from fgvc_lightning.experiment.arguments import choices_parser
+from fgvc_lightning.experiment.arguments import choices_parser, read_choices
 from fgvc_lightning.runs import RunFolder
 
 _SHOWN = ("top1", "top3", "top5", "balanced", "false_true_rate")
@@ -49,6 +49,7 @@ def fit(argv: list[str]) -> None:
         parser.error("--model is required")
     elif not (options.out or options.print_config):
         parser.error("--out is required")
+    read_choices(rest)
 
     import yaml
 

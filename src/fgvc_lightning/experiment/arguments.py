@@ -1,10 +1,12 @@
 """The options of `fgvc fit` that choose which other options there are."""
 
 import argparse
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.experiment import recipes
@@ -12,6 +14,16 @@ from fgvc_lightning.files import read_yaml
 from fgvc_lightning.runs import FORMAT, require_known_format
 
 _TOP_LEVEL = ("model", "preset", "recipe", "minutes", "seed_everything")
+_SIZED = {"model.backbone", "model.weights", "data.image_size", "data.resize_size"}
+
+
+class Choices(NamedTuple):
+    class_path: str
+    recipe: str
+    preset: str
+    minutes: float | None  # None, unless the preset is to size the model.
+    settings: recipes.Settings  # From config files.
+    overrides: list[str]  # The other words of the command line.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +51,28 @@ def choices_parser() -> argparse.ArgumentParser:
     )
     add("--data.root", dest="root", help="a dataset (default: generated images)")
     return parser
+
+
+def read_choices(arguments: Sequence[str]) -> Choices:
+    """Check whatever can be checked without waiting for torch."""
+    settings, overrides = split_arguments(arguments)
+    class_path, recipe = _method_and_recipe(
+        settings.pop("model", None), settings.pop("recipe", None)
+    )
+    usual = "demo" if settings.get("data.root") is None else "paper"
+    preset = settings.pop("preset", usual)
+    preset = recipes.choose("--preset", preset, recipes.preset_files())
+    asked, minutes = settings.pop("minutes", None), recipes.read_sizes(preset)[0]
+    if not _SIZED.isdisjoint([*settings, *named_options(overrides)]):
+        minutes = None
+    if asked is not None:
+        require(
+            minutes,
+            "--minutes chooses the backbone and image size of --preset fast, so it "
+            "needs that preset and neither of those options",
+        )
+        minutes = _minutes(asked)
+    return Choices(class_path, recipe, preset, minutes, settings, overrides)
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[recipes.Settings, list[str]]:
@@ -81,3 +115,24 @@ def _read_config(path: Path) -> recipes.Settings:
             )
             settings[key] = value
     return settings
+
+
+def _method_and_recipe(model: str | None, recipe: str | None) -> tuple[str, str]:
+    known = recipes.methods()
+    if recipe is not None:
+        recipe = recipes.choose("--recipe", recipe, recipes.recipe_files())
+        if model is None:
+            return recipes.read_recipe(recipe)[0], recipe
+    if model is None:
+        raise UserError(f"choose a --model: {', '.join(known)}")
+    if "." in str(model):
+        return model, recipe or known.get(model.rpartition(".")[2], "baseline")
+    own = known[recipes.choose("--model", model, known)]
+    return recipes.read_recipe(own)[0], recipe or own
+
+
+def _minutes(value: object) -> float:
+    with suppress(ValueError):
+        if 0 < (minutes := float(str(value))) < math.inf:
+            return minutes
+    raise UserError(f"--minutes must be a number above 0, got {value}")

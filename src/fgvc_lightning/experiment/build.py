@@ -16,9 +16,9 @@ from fgvc_lightning.experiment.config import method_of
 from fgvc_lightning.experiment.hardware import (
     device_type,
     hardware_options,
-    reuse_freed_memory,
 )
 from fgvc_lightning.experiment.lightning_cli import cli_for
+from fgvc_lightning.machine import reuse_freed_memory
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.checkpoint import AtomicCheckpointIO
 from fgvc_lightning.training.classifier import Classifier

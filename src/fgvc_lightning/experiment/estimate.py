@@ -14,11 +14,12 @@ from fgvc_lightning.experiment.hardware import (
     mixed_precision,
     precision_of,
     process_count,
-    reuse_freed_memory,
 )
 from fgvc_lightning.experiment.identity import planned_data
+from fgvc_lightning.machine import reuse_freed_memory
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.scores import OUTPUT
+from fgvc_lightning.training.speed import stores_stages
 
 # A CPU's time is proportional to the batch, so a few large images are enough.
 CPU_PIXELS = 2**18
@@ -57,7 +58,7 @@ def estimate(config: Config) -> Estimate:
         found[-1].sum().item()  # Waits for the device.
         return found
 
-    stored = stages() if model.stores_stages(data, device) else None
+    stored = stages() if stores_stages(model.backbone, data, device) else None
 
     def train() -> None:
         with mixed:

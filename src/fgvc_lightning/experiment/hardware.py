@@ -1,8 +1,6 @@
 """Chooses devices, precision and the way that processes find each other."""
 
-import ctypes
 import os
-import platform
 from typing import Any
 
 import torch
@@ -15,8 +13,6 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from fgvc_lightning.errors import require
 from fgvc_lightning.runs import Config
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From malloc.h.
 
 
 def device_type(config: Config) -> str:
@@ -62,18 +58,6 @@ def mixed_precision(device: str, precision: str) -> torch.autocast:
     """The autocast that a Trainer of this precision would use."""
     half = torch.bfloat16 if precision.startswith("bf16") else torch.float16
     return torch.autocast(device, half, enabled=not precision.startswith("32"))
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep large blocks for the next step, for the rest of this process.
-
-    By default it returns every large tensor to the kernel, and a step on a CPU then
-    spends a quarter of its time on page faults.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def process_count(config: Config) -> int:

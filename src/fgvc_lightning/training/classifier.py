@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -11,12 +10,11 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import Backbone
-from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import Batch
 from fgvc_lightning.errors import DivergedError, UserError, require
-from fgvc_lightning.machine import free_bytes
 from fgvc_lightning.runs import FORMAT
+from fgvc_lightning.training import speed
 from fgvc_lightning.training.batchnorm import share_batch_statistics
 from fgvc_lightning.training.checkpoint import RECORD, load_model
 from fgvc_lightning.training.losses import LossMeter, gradient_shares
@@ -167,9 +165,7 @@ class Classifier(LightningModule):
 
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device
-        use_fast_kernels(self)
-        if stage == "fit" and self.compiles:
-            self.backbone.compile_blocks()
+        speed.prepare(self, self._data(), training=stage == "fit")
         if stage == "fit" and self.trainer.world_size > 1:
             share_batch_statistics(self, device)
         if data := self._data():
@@ -182,16 +178,6 @@ class Classifier(LightningModule):
             self.record.setdefault("class_names", list(data.class_names))
             self.record.setdefault("preprocessing", dict(data.preprocessing))
             data.seed = self.seed
-            if self.stores_stages(data, device.type):
-                self.backbone.remember_in(data.cache_folder)
-            if stage == "fit" and self.recompute is None:
-                self._recompute_if_short(data.batch_size // self.trainer.world_size)
-
-    def stores_stages(self, data: FGVCDataModule, device_type: str) -> bool:
-        """Whether the backbone's stages go to the cache, for other epochs and runs."""
-        # A GPU may be quicker than the disk, unless every epoch repeats the crops.
-        worthwhile = device_type == "cpu" or not data.augment
-        return self.backbone.frozen and data.cache_folder is not None and worthwhile
 
     def teardown(self, stage: str) -> None:
         self.backbone.remember_in(None)
@@ -295,15 +281,6 @@ class Classifier(LightningModule):
         probes = [fit_probe(stage, labels, self.num_classes) for stage in means]
         self.start_from(trainer.strategy.broadcast(probes))
         self.record["probed"] = True
-
-    def _recompute_if_short(self, photos: int) -> None:
-        trainer = self.trainer
-        mixed = not str(trainer.precision).startswith("32")
-        needed = self.backbone.training_bytes(photos, mixed=mixed)
-        device = trainer.strategy.root_device
-        if needed > free_bytes(device, sharing=trainer.num_devices):
-            with suppress(UserError):  # Some backbones cannot, and may still fit.
-                self.backbone.recompute_activations()
 
     def _finish_pass(self, split: str) -> None:
         self.scores = self.scorer.finish()

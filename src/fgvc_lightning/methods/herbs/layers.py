@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
 
 Resampling = Literal["learned", "interpolate"]

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.adapter import StageShape
+from fgvc_lightning.backbones.tokens import random_scores
+from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
 from fgvc_lightning.methods.herbs.functional import (
     Selector,
@@ -176,12 +177,11 @@ class HERBSHead(nn.Module):
 
     def _select(self, class_maps: Tensor, count: int) -> Tensor:
         batch, tokens, _ = class_maps.shape
-        if self.selector != "random":
-            score = token_confidence(class_maps.detach(), selector=self.selector)
-        elif self.training:
-            score = torch.rand_like(class_maps[..., 0])
+        if self.selector == "random":
+            fixed = self.get_buffer("fixed_noise")[:tokens]
+            score = random_scores(fixed, batch, training=self.training)
         else:
-            score = self.get_buffer("fixed_noise")[:tokens].expand(batch, -1)
+            score = token_confidence(class_maps.detach(), selector=self.selector)
         return score.topk(count).indices
 
 

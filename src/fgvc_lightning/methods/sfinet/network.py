@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.adapter import StageShape
 from fgvc_lightning.backbones.kernels import attention, linear
-from fgvc_lightning.backbones.tokens import take_tokens
+from fgvc_lightning.backbones.tokens import random_scores, take_tokens
+from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.errors import require
 from fgvc_lightning.methods.sfinet import functional
 
@@ -81,9 +81,7 @@ class FeatureFilter(nn.Module):
             return functional.mean_class_score(tokens, weight, bias)
         if self.settings.noise_score == "max":
             return linear(tokens, weight, bias).amax(-1)
-        if self.training:
-            return torch.rand_like(tokens[..., 0])
-        return self.fixed_noise.expand(tokens.shape[:2])
+        return random_scores(self.fixed_noise, tokens.shape[0], training=self.training)
 
 
 class Reassembly(nn.Module):

@@ -1,0 +1,31 @@
+"""Parsers and messages that several commands share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+
+
+def count_up_to(limit: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not (text.isdecimal() and 1 <= int(text) <= limit):
+            raise argparse.ArgumentTypeError(f"must be from 1 to {limit}, got {text}")
+        return int(text)
+
+    return count
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """File names may hold bytes that are no text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def command_parser(
+    command: str, description: str, epilog: str
+) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        f"fgvc {command}", description=description, epilog=epilog, allow_abbrev=False
+    )

@@ -1,0 +1,163 @@
+"""`fgvc heatmap`."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fgvc_lightning.cli.console import command_parser, count_up_to, printable, say
+from fgvc_lightning.cli.photos import EXIT_CODE, Unreadable, count_photos, progress
+from fgvc_lightning.cli.startup import lasting_imports
+from fgvc_lightning.errors import require
+from fgvc_lightning.files import replacing, write_csv
+from fgvc_lightning.inference import outputs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fgvc_lightning.data.samples import Sample
+    from fgvc_lightning.inference.heatmaps import Heatmaps
+
+FORMATS = ("png", "pdf", "jpg", "svg")
+COVERAGE_FILE = "on-object.csv"
+_count = count_up_to(65536)
+
+
+def heatmap(argv: Sequence[str]) -> int:
+    options = _parse_heatmap(argv)
+    out, images = options.out, options.images or []
+    one_figure = out.suffix.lower()[1:] in FORMATS
+    if one_figure:
+        require(not options.root, f"with --data.root, --out {out} must be a folder")
+        outputs.require_writable(out, [out.suffix.lower()], options.ckpt_path + images)
+    else:
+        require(not out.is_file(), f"--out {out} is a file; give a folder or a figure")
+    outputs.require_apart(out, images)
+    outputs.require_outside_report(out)
+    total, unreadable = count_photos(images) if images else 0, Unreadable()
+    samples = _boxed_samples(options) if options.root else []
+
+    with lasting_imports():
+        from fgvc_lightning.inference.heatmaps import Heatmaps
+
+    brief = one_figure or len(options.ckpt_path) > 1
+    heatmaps = Heatmaps(
+        options.ckpt_path,
+        labels=options.labels,
+        maps=options.maps,
+        stage=options.stage or ("last" if brief else "all"),
+        device=options.device,
+    )
+    if one_figure:
+        _save(heatmaps.figure(images, on_error=unreadable), out)
+        say(f"Figure: {out}")
+    elif images:
+        _draw_each(heatmaps, options, total, unreadable)
+        say(f"Figures for {total - unreadable.count:,} photos: {out}")
+    if samples:
+        _measure(heatmaps, samples, out / COVERAGE_FILE, unreadable)
+    return unreadable.exit_code()
+
+
+def _parse_heatmap(argv: Sequence[str]) -> argparse.Namespace:
+    parser = command_parser(
+        "heatmap", "Draw and measure what models look at.", EXIT_CODE
+    )
+    add = parser.add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--ckpt_path", type=Path, required=True, help="one or more", **several)
+    add("--images", type=Path, help="photos or folders", **several)
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        help="a folder, for a figure a photo; or FILE.png, FILE.pdf, for one of all",
+    )
+    add("--labels", help="the models' headings; default: their folders", **several)
+    add("--maps", help="such as grad_cam; default: those of all the models", **several)
+    add(
+        "--stage",
+        type=lambda text: text if text in ("all", "last") else _count(text),
+        metavar="N|last|all",
+        help="default: all for one model and one photo in a figure, else last",
+    )
+    add("--format", choices=FORMATS, default="png", help="of a folder's figures (png)")
+    add("--device", default="auto", help="cpu, cuda:1, ...; default: a GPU if any")
+    add(
+        "--data.root",
+        dest="root",
+        type=Path,
+        help=f"a dataset with boxes: write each map's share on them to {COVERAGE_FILE}",
+    )
+    add(
+        "--data.dataset", dest="dataset", help="its kind, where the layout does not say"
+    )
+    add("--split", choices=("train", "test"), default="test", help="of --data.root")
+    options = parser.parse_args(argv)
+    if not (options.images or options.root):
+        parser.error("give --images to draw, --data.root to measure, or both")
+    return options
+
+
+def _draw_each(
+    heatmaps: "Heatmaps",
+    options: argparse.Namespace,
+    total: int,
+    on_error: Unreadable,
+) -> None:
+    from fgvc_lightning.inference.photos import each_photo
+    from fgvc_lightning.inference.sheet import draw
+
+    folders = [path for path in options.images if path.is_dir()]
+    files = {path.resolve() for path in options.images if not path.is_dir()}
+    homes = (path if path.is_dir() else path.parent for path in options.images)
+    shared = os.path.commonpath(map(os.path.abspath, homes))
+    photos = progress(each_photo(options.images), total)
+    for path, sheet in heatmaps.sheets(photos, on_error):
+        # The photo's suffix stays, so that a.jpg and a.png get a figure each.
+        name = f"{os.path.relpath(path, shared)}.{options.format}"
+        target = options.out / name
+        outputs.require_apart(target, folders)
+        require(
+            target.resolve() not in files, f"--out would overwrite the input {target}"
+        )
+        _save(draw(sheet), target)
+
+
+def _save(figure: "Figure", path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi="figure")
+    figure.clear()  # Or its pictures would wait for a full garbage collection.
+
+
+def _boxed_samples(options: argparse.Namespace) -> list["Sample"]:
+    from fgvc_lightning.data.layouts import read_dataset
+
+    index = read_dataset(options.root, options.dataset)
+    outputs.require_apart(options.out, [index.root])
+    outputs.require_own_table(options.out / COVERAGE_FILE, ["model", "map"])
+    samples = [sample for sample in index.splits[options.split] if sample.box]
+    require(samples, f"{options.root} has no {options.split} photos with boxes")
+    return samples
+
+
+def _measure(
+    heatmaps: "Heatmaps", samples: list["Sample"], out: Path, on_error: Unreadable
+) -> None:
+    from tabulate import tabulate
+
+    from fgvc_lightning.inference.coverage import Coverage, object_coverage
+
+    rows = [
+        (label, *(round(x, 4) if isinstance(x, float) else x for x in row))
+        for label, predictor in zip(heatmaps.labels, heatmaps.predictors, strict=True)
+        for row in object_coverage(predictor, samples, on_error=on_error)
+        if heatmaps.maps is None or row.map in heatmaps.maps
+    ]
+    missing = set(heatmaps.maps or ()) - {row[1] for row in rows}
+    require(not missing, f"these models have no map {', '.join(sorted(missing))}")
+    header = ("model", *Coverage._fields)
+    write_csv(out, header, rows)
+    print(printable(tabulate(rows, header, floatfmt=".1%", disable_numparse=[0])))
+    say(f"Shares on the object: {out}")

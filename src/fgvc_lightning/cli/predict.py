@@ -1,0 +1,73 @@
+"""`fgvc predict`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fgvc_lightning.cli.console import command_parser, count_up_to, printable, say
+from fgvc_lightning.cli.photos import EXIT_CODE, Unreadable, count_photos, progress
+from fgvc_lightning.cli.startup import lasting_imports
+from fgvc_lightning.errors import require
+from fgvc_lightning.files import write_csv
+from fgvc_lightning.inference import outputs
+from fgvc_lightning.machine import reuse_freed_memory
+
+if TYPE_CHECKING:
+    from fgvc_lightning.inference.predict import Prediction
+
+COLUMNS = ("path", "predicted", "confidence")
+_count = count_up_to(65536)
+
+
+def predict(argv: Sequence[str]) -> int:
+    parser = command_parser("predict", "Name the class of each photo.", EXIT_CODE)
+    add = parser.add_argument
+    add("--ckpt_path", type=Path, required=True, help="RUN/last.ckpt")
+    add("--images", type=Path, nargs="+", required=True, help="photos or folders")
+    add("--out", type=Path, help="a CSV file; by default the predictions are printed")
+    add("--top_k", type=_count, default=1, metavar="K", help="classes a photo (1)")
+    add("--batch_size", type=_count, default=16, metavar="N", help="default: 16")
+    add("--device", default="auto", help="cpu, cuda:1, ...; default: a GPU if any")
+    add(
+        "--precision",
+        choices=("32", "bf16-mixed", "16-mixed"),
+        default="32",
+        help="32, the default, repeats `fgvc test`; mixed is faster on recent hardware",
+    )
+    options = parser.parse_args(argv)
+    if options.out:
+        outputs.require_writable(options.out, [".csv"], [options.ckpt_path])
+        outputs.require_own_table(options.out, COLUMNS)
+    total, unreadable = count_photos(options.images), Unreadable()
+
+    with lasting_imports():
+        from fgvc_lightning.inference.predict import Predictor
+
+    reuse_freed_memory()
+    predictor = Predictor(
+        options.ckpt_path, device=options.device, precision=options.precision
+    )
+    if not predictor.is_calibrated:
+        say("The confidences are not calibrated: training had no validation photos.")
+    top_k = min(options.top_k, len(predictor.class_names))
+    predictions = predictor.predict(
+        options.images, top_k=top_k, batch_size=options.batch_size, on_error=unreadable
+    )
+    if options.out:
+        ranks = range(2, top_k + 1)
+        header = [*COLUMNS, *(f"{name}_{k}" for k in ranks for name in COLUMNS[1:])]
+        write_csv(options.out, header, _rows(progress(predictions, total)))
+        say(f"Predictions for {total - unreadable.count:,} photos: {options.out}")
+    else:
+        for path, _, _, top in predictions:
+            classes = (f"{name} {share:.1%}" for name, share in top.items())
+            print(printable("\t".join([str(path), *classes])))
+    return unreadable.exit_code()
+
+
+def _rows(predictions: Iterable["Prediction"]) -> Iterator[list[Any]]:
+    row = None
+    for path, _, _, top in predictions:
+        row = [str(path), *(x for k, p in top.items() for x in (k, round(p, 6)))]
+        yield row
+    require(row, "no photo could be read")  # Keeps an earlier file in place.
