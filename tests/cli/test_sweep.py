@@ -162,3 +162,14 @@ def test_the_slurm_script_starts_one_sweep_a_node(tmp_path):
 def test_random_kills_change_nothing(tmp_path):
     struck = kills.check(tmp_path, kills=4, pause=1, seeds=1, workers=2)
     assert any("driver" in kind for kind in struck)
+
+
+def test_the_study_gives_every_row_the_same_search():
+    study = plan("study")
+
+    rates = {}
+    for run in study.candidates:
+        rates.setdefault(str(run.at), []).append(run.config["model"]["init_args"]["lr"])
+    assert list(rates.values()) == [[3e-4, 1e-3, 3e-3]] * 20
+    assert not any(run.test for run in study.candidates)
+    assert len(study.runs) == 20 * 3

@@ -7,8 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from fgvc_lightning import Predictor
+from fgvc_lightning import HERBS, Predictor, SFINet
 from fgvc_lightning.inference import export
+from fgvc_lightning.training.checkpoint import save_model
+from tests.models import shaken, small
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -53,3 +55,13 @@ def test_a_graph_that_disagrees_is_not_kept(command, trained, tmp_path, monkeypa
     out.write_bytes(b"earlier")
     assert "at batch size 5" in command("export", ckpt_path=model, out=out, code=2)
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize(
+    ("method", "backbone", "size"),
+    [(HERBS, "test_vit", 64), (SFINet, "swin_narrow", 100)],
+)
+def test_transformers_and_a_probe_export(method, backbone, size, tmp_path):
+    save_model(shaken(small(method, backbone, size, probe=True)), tmp_path / "m.ckpt")
+
+    assert export.export_onnx(tmp_path / "m.ckpt", tmp_path / "m.onnx") < 1e-3

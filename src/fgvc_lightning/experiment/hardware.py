@@ -39,7 +39,7 @@ def default_precision(device: str) -> str:
             if generation == 7
             else "32-true"
         )
-    has_bfloat16 = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    has_bfloat16 = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return "bf16-mixed" if has_bfloat16 else "32-true"
 
 

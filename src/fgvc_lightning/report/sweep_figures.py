@@ -15,6 +15,7 @@ from fgvc_lightning.ablation.manifest import AxisEntry
 from fgvc_lightning.report import figures, stats, wording
 from fgvc_lightning.report.figures import BLUE, COLOURS, GREY, RED, Line, Plot, label
 from fgvc_lightning.report.summary import Cell, Summary
+from fgvc_lightning.runs import as_number
 
 MAX_ROWS = 30  # Of a plot with one line a cell.
 MAX_CURVES = 60
@@ -229,11 +230,8 @@ def _place(axes: Axes, levels: Sequence[str]) -> dict[str, float]:
 
 def _numbers(levels: Sequence[str]) -> list[float]:
     """The levels as numbers, if there are several and all are."""
-    try:
-        numbers = [float(level) for level in levels]
-    except ValueError:
-        return []
-    return numbers if len(numbers) > 1 and all(map(math.isfinite, numbers)) else []
+    numbers = [n for n in map(as_number, levels) if isinstance(n, float)]
+    return numbers if len(numbers) == len(levels) > 1 else []
 
 
 def _other_score(key: str) -> Measure:
@@ -256,7 +254,7 @@ def _role(cell: Cell, summary: Summary) -> str:
 def _short(cell: Cell) -> str:
     """A level that is a word needs no axis name."""
     levels = list(cell.at.values())
-    has_number = any(_numbers([level, level]) for level in levels)
+    has_number = any(isinstance(as_number(level), float) for level in levels)
     return cell.name if has_number else ", ".join(levels)
 
 

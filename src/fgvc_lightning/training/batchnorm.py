@@ -54,8 +54,7 @@ def _shared_forward(norm: _BatchNorm, inputs: Tensor) -> Tensor:
     if norm.affine:
         outputs = outputs * norm.weight + norm.bias
     outputs = outputs.movedim(-1, 1).to(inputs.dtype)
-    for (
-        extra
-    ) in norm.children():  # timm's BatchNormAct2d holds dropout and an activation.
+    # timm's BatchNormAct2d holds dropout and an activation.
+    for extra in norm.children():
         outputs = extra(outputs)
     return outputs

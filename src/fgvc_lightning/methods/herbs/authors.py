@@ -7,8 +7,8 @@ from pathlib import Path
 import timm
 from torch import Tensor
 
-from fgvc_lightning.backbones.loading import first_line, with_current_names
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.backbones.loading import with_current_names
+from fgvc_lightning.errors import UserError, first_line, require
 from fgvc_lightning.methods.herbs.module import HERBS
 from fgvc_lightning.training.checkpoint import read_tensors
 
