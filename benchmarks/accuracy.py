@@ -102,11 +102,17 @@ def plot(rows: list[dict], path: Path) -> None:
             *([r[key] for r in own] for key in ("fit s", "top-1")), "o-", label=name
         )
         for row in own:
-            place = {"xytext": (5, -11), "textcoords": "offset points", "size": 8}
+            offset, side = ((-2, 7), "right") if name == "probe" else ((2, -13), "left")
+            place = {
+                "xytext": offset,
+                "textcoords": "offset points",
+                "ha": side,
+                "size": 8,
+            }
             axes.annotate(row["model"], (row["fit s"], row["top-1"]), **place)
     axes.set(xscale="log", xlabel="training time (s)", ylabel="test top-1 (%)")
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(0.15)
+    axes.margins(0.22, 0.12)
     axes.grid(alpha=0.3, which="both")
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=110)

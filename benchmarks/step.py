@@ -5,7 +5,7 @@ The literal version is `tests/reference/` on timm's own layers and a plain optim
 
 import statistics
 import time
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -27,7 +27,9 @@ STEPS, SECONDS = 3, 3.0
 class Step(NamedTuple):
     seconds: float
     peak_gb: float
-    gmac: float  # Counted only in the literal version.
+    forward_gmac: (
+        float  # Counted only in the literal version; a step is three times it.
+    )
 
 
 def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Step:
@@ -50,9 +52,9 @@ def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Ste
         model.parameters(), model.boosted_parameters(), fused=not literal
     )
 
-    def step() -> float:
+    def step(counter: AbstractContextManager) -> float:
         start = time.perf_counter()
-        with mixed_precision(DEVICE, precision):
+        with counter, mixed_precision(DEVICE, precision):
             stages = model.backbone(images)
             if literal:
                 terms = LITERAL[method](model, stages, labels)[1]
@@ -66,11 +68,10 @@ def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Ste
         return time.perf_counter() - start
 
     counter = FlopCounterMode(display=False)
-    with counter if literal else nullcontext():
-        step()
+    step(counter if literal else nullcontext())
     seconds: list[float] = []
     while len(seconds) < STEPS or sum(seconds) < SECONDS:
-        seconds.append(step())
+        seconds.append(step(nullcontext()))
     peak = (
         torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_memory_bytes()
     )
@@ -93,7 +94,7 @@ def compare(method: str, size: Size, alone: Step, rate: float, compiled: bool) -
         "both float32": literal.seconds / full.seconds,
         f"both {default}": mixed_literal.seconds / tuned.seconds,
         "÷ backbone": tuned.seconds / alone.seconds,
-        "% of matrix rate": 100 * literal.gmac / tuned.seconds / rate,
+        "% of matrix rate": 300 * literal.forward_gmac / tuned.seconds / rate,
         "literal GB": literal.peak_gb,
         "default GB": tuned.peak_gb,
     }
