@@ -14,7 +14,7 @@ help:
 	@echo "make test         run the tests"
 	@echo "make check        run the linters and the type checker"
 	@echo "make format       format the code"
-	@echo "make bench        time every feature beside its reference: about 25 minutes on 2 cores"
+	@echo "make bench        time every feature beside its reference: about 20 minutes on 2 cores"
 	@echo "make gpu-check    run the GPU tests and time a step on the GPU"
 
 sweep-%: .venv/installed
