@@ -116,7 +116,10 @@ def main() -> None:
     for size in map(SIZES.get, options.sizes):
         size = size._replace(batch=options.batch or size.batch)
         alone = in_fresh_process(measure, "Baseline", size, default)
-        rows = [compare(name, size, alone, rate, options.compile) for name in LITERAL]
+        compiled = (
+            options.compile and "resnet" not in size.backbone
+        )  # It has no blocks.
+        rows = [compare(name, size, alone, rate, compiled) for name in LITERAL]
         show(f"A step of {size}, batch {size.batch}", rows)
 
 

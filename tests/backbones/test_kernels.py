@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from fgvc_lightning import HERBS, Baseline, SFINet
 from fgvc_lightning.backbones import kernels
+from fgvc_lightning.errors import UserError
 from tests.models import assert_same_step, photos, shaken, small
 
 BACKBONES = [("swin_narrow", 100), ("test_vit", 80), ("test_convnext", 70)]
@@ -79,6 +80,11 @@ def test_unfused_attention_equals_fused():
         atol=0.05,
         rtol=0.05,
     )
+
+
+def test_a_backbone_without_blocks_refuses_to_compile():
+    with pytest.raises(UserError, match=r"model\.compile: tiny_resnet"):
+        small(Baseline).backbone.compile_blocks()
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="compiling needs a C++ compiler")

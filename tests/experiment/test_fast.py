@@ -37,6 +37,8 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys)
     assert chosen() == ("large", 224)
     assert chosen("--minutes=3.5") == ("base", 224)
     assert chosen("--minutes", "1.1") == ("small", 168)
+    assert chosen("--data.cache=false") == ("small", 336)  # A pass in every epoch.
+    assert chosen("--model.freeze_backbone=false") == ("small", 224)
     assert not capsys.readouterr().err
 
     assert chosen("--minutes=0.1") == ("small", 112)

@@ -130,10 +130,17 @@ class Backbone(nn.Module):
     def compile_blocks(self) -> None:
         """Compile each kind of repeated block once, which is quicker than the whole."""
         lists = (nn.Sequential, nn.ModuleList)
-        for name, blocks in self.model.named_modules():
-            if isinstance(blocks, lists) and name.endswith("blocks"):
-                for block in blocks:
-                    block.compile(dynamic=False)
+        blocks = [
+            block
+            for name, module in self.model.named_modules()
+            if isinstance(module, lists) and name.endswith("blocks")
+            for block in module
+        ]
+        require(blocks, f"model.compile: {self.key[0]} has no repeated blocks")
+        # Swin's stages and shifts, to train and to score, pass torch's limit of 8.
+        torch._dynamo.config.recompile_limit = 64
+        for block in blocks:
+            block.compile(dynamic=False)
 
     def remember_in(self, cache: Path | None) -> None:
         """Keep a frozen backbone's stages in this cache folder, or with None stop."""

@@ -53,10 +53,11 @@ def choose_size(sizes: list[Size], config: Config, minutes: float) -> Size:
     training = _usable_rate(folder, device, precision_of(config))
     scoring = _usable_rate(folder, device, "32")
     train, val = (len(data.samples(split)) for split in ("train", "val"))
+    passes, val_passes = _backbone_passes(config)
 
     def seconds(size: Size) -> float:
-        work = train * (size.gmac + _HEAD_GMAC) / training + val * size.gmac / scoring
-        return _START_SECONDS + work
+        fitting = train * (passes * size.gmac + _HEAD_GMAC) / training
+        return _START_SECONDS + fitting + val * val_passes * size.gmac / scoring
 
     fitting = [size for size in sizes if seconds(size) <= _PLANNED_SHARE * 60 * minutes]
     if seconds(sizes[0]) > 60 * minutes:
@@ -81,6 +82,15 @@ def matrix_rate(device: str, precision: str) -> float:
             times.append(time.perf_counter() - start)
     torch.set_num_threads(threads)
     return side**3 / min(times) / 1e9
+
+
+def _backbone_passes(config: Config) -> tuple[int, int]:
+    """Forward passes' worth of work for each training and each validation photo."""
+    data, frozen = config["data"], config["model"]["freeze_backbone"]
+    if frozen and data["cache"] and not data["augment"]:
+        return 1, 1
+    epochs = config["trainer"].get("max_epochs") or 1
+    return 1 + epochs * (1 if frozen else 3), epochs
 
 
 def _usable_rate(folder: Path, device: str, precision: str) -> float:
