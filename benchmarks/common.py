@@ -28,16 +28,15 @@ class Size(NamedTuple):
     def __str__(self) -> str:
         return f"{self.backbone.split('_patch')[0]} at {self.image_size}"
 
-    def build(self, method: str, **settings):
+    def build(self, method: str):
         """The model with random weights, which do not change the time."""
-        if method in self.widths:
-            settings["width"] = self.widths[method]
+        width = {"width": self.widths[method]} if method in self.widths else {}
         return getattr(fgvc_lightning, method)(
             CLASSES,
             backbone=self.backbone,
             image_size=self.image_size,
             pretrained=False,
-            **settings,
+            **width,
         )
 
     def options(self, method: str) -> list[str]:

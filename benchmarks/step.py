@@ -27,9 +27,8 @@ STEPS, SECONDS = 3, 3.0
 class Step(NamedTuple):
     seconds: float
     peak_gb: float
-    forward_gmac: (
-        float  # Counted only in the literal version; a step is three times it.
-    )
+    # Counted only in the literal version; a step is three times it.
+    forward_gmac: float
 
 
 def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Step:
@@ -116,9 +115,8 @@ def main() -> None:
     for size in map(SIZES.get, options.sizes):
         size = size._replace(batch=options.batch or size.batch)
         alone = in_fresh_process(measure, "Baseline", size, default)
-        compiled = (
-            options.compile and "resnet" not in size.backbone
-        )  # It has no blocks.
+        # A ResNet has no blocks to compile.
+        compiled = options.compile and "resnet" not in size.backbone
         rows = [compare(name, size, alone, rate, compiled) for name in LITERAL]
         show(f"A step of {size}, batch {size.batch}", rows)
 

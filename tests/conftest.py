@@ -37,3 +37,8 @@ def fgvc():
         return done
 
     return run
+
+
+@pytest.fixture
+def no_report_page(monkeypatch):
+    monkeypatch.setattr("fgvc_lightning.cli.train._report", lambda folder: None)

@@ -1,11 +1,14 @@
 """Small real models, and the arguments of the quickest real run."""
 
+from copy import deepcopy
+
 import timm
 import torch
 from timm.models import register_model
 from timm.models._registry import generate_default_cfgs
 
 from fgvc_lightning import HERBS, SFINet
+from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.cli.main import main
 
 CLASSES = 6
@@ -52,6 +55,12 @@ def shaken(model):
         for parameter in model.head.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
     return model
+
+
+def with_fast_kernels(model):
+    fast = deepcopy(model)
+    use_fast_kernels(fast)
+    return fast
 
 
 def total_loss(model, images, labels):

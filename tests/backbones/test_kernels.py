@@ -1,7 +1,6 @@
 """Each fast path against the plain one: outputs and gradients."""
 
 import shutil
-from copy import deepcopy
 
 import pytest
 import torch
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from fgvc_lightning import HERBS, Baseline, SFINet
 from fgvc_lightning.backbones import kernels
 from fgvc_lightning.errors import UserError
-from tests.models import assert_same_step, photos, shaken, small
+from tests.models import assert_same_step, photos, shaken, small, with_fast_kernels
 
 BACKBONES = [("swin_narrow", 100), ("test_vit", 80), ("test_convnext", 70)]
 
@@ -19,12 +18,6 @@ BACKBONES = [("swin_narrow", 100), ("test_vit", 80), ("test_convnext", 70)]
 def convolve_on_any_processor(monkeypatch):
     monkeypatch.setattr(kernels, "_MKL_IS_SLOW", torch.backends.mkldnn.is_available())
     monkeypatch.setattr(kernels, "_WORTH_A_CONVOLUTION", 0)
-
-
-def with_fast_kernels(model):
-    fast = deepcopy(model)
-    kernels.use_fast_kernels(fast)
-    return fast
 
 
 @pytest.mark.parametrize("shape", [(6,), (5, 6), (2, 1, 6), (2, 3, 4, 6)])

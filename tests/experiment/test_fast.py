@@ -16,9 +16,7 @@ FAST = ["--preset=fast", "--trainer.accelerator=cpu", "--data.generated_per_clas
 TINY = [*FAST, *QUICK, "--model.backbone=test_vit", "--model.pretrained=false"]
 
 
-@pytest.fixture(autouse=True)
-def _no_report_page(monkeypatch):
-    monkeypatch.setattr("fgvc_lightning.cli.train._report", lambda folder: None)
+pytestmark = pytest.mark.usefixtures("no_report_page")
 
 
 def chosen(*arguments):

@@ -49,9 +49,7 @@ def weights(folder):
     return torch.load(folder.checkpoint, weights_only=True)["state_dict"]
 
 
-@pytest.fixture(autouse=True)
-def _no_report_page(monkeypatch):
-    monkeypatch.setattr("fgvc_lightning.cli.train._report", lambda folder: None)
+pytestmark = pytest.mark.usefixtures("no_report_page")
 
 
 @pytest.fixture(scope="module")

@@ -2,18 +2,23 @@
 
 import math
 import os
-from copy import deepcopy
 
 import pytest
 import torch
 
 from fgvc_lightning import HERBS, Baseline, Predictor, SFINet, load_model
-from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.experiment.sizing import matrix_rate
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.runs import RunFolder
-from tests.models import QUICK, assert_same_step, photos, shaken, small
+from tests.models import (
+    QUICK,
+    assert_same_step,
+    photos,
+    shaken,
+    small,
+    with_fast_kernels,
+)
 
 DEVICE = os.environ.get("FGVC_TEST_DEVICE", "cuda")
 CARDS = torch.cuda.device_count() if DEVICE == "cuda" else 2
@@ -39,9 +44,7 @@ def exact_convolutions(monkeypatch):
 
 
 def on_device(model):
-    fast = deepcopy(model).to(DEVICE)
-    use_fast_kernels(fast)
-    return fast
+    return with_fast_kernels(model).to(DEVICE)
 
 
 def fit(fgvc, out, model, *arguments):

@@ -78,11 +78,11 @@ class Sweep:
         """Finish every run, and write the manifest with whatever failed."""
         plan, manifest = self.plan, self.plan.manifest
         if plan.candidates:
-            failures = self._fill_all(plan.candidates, store, workers, "-tuning")
+            self._fill_all(plan.candidates, store, workers, f"{manifest.name}-tuning")
             plan.expand_grid()
             for run in plan.candidates:
-                if run.id in failures:
-                    manifest.notes.append(f"Failed: {run.name} ({failures[run.id]}).")
+                if cause := manifest.failures.get(run.id):
+                    manifest.notes.append(f"Failed: {run.name} ({cause}).")
         runs = plan.runs
         if manifest.search:
             search = SearchQueue(store, plan, keep_all=self.keep == "all")
@@ -93,19 +93,17 @@ class Sweep:
                 manifest.write(plan.folder)
         for run in self.kept(runs):
             keep_checkpoint(run.folder)
-        self._fill_all(runs, store, workers)
+        self._fill_all(runs, store, workers, manifest.name)
 
     def _fill_all(
-        self, runs: list[Run], store: Store, workers: Workers, suffix: str = ""
-    ) -> dict[str, str]:
-        """Finish `runs`, and return the cause of each failure by its run's id."""
-        study = self.plan.manifest.name + suffix
+        self, runs: list[Run], store: Store, workers: Workers, study: str
+    ) -> None:
+        """Finish `runs`, and enter the cause of each failure in the manifest."""
         failures = self._fill(runs, store, workers, study)
         # A neighbour may have taken the memory or the disk, so try those again alone.
         crowded = [run for run in runs if failures.get(run.id, "").startswith(_CROWDED)]
         if crowded and workers.count > 1:
             self._fill(crowded, store, replace(workers, count=1), study)
-        return self.plan.manifest.failures
 
     def _fill(
         self, runs: list[Run], store: Store, workers: Workers, study: str

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fgvc_lightning.cli.console import count_up_to
+from fgvc_lightning.cli.console import command_parser, count_up_to
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 
@@ -124,12 +124,11 @@ def _command(name: str, arguments: argparse.Namespace) -> str:
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="fgvc sweep",
-        description="Fill an ablation table, or search. Run it again to resume.",
-        epilog="Any option of `fgvc fit` may follow, such as --preset demo, "
+    parser = command_parser(
+        "sweep",
+        "Fill an ablation table, or search. Run it again to resume.",
+        "Any option of `fgvc fit` may follow, such as --preset demo, "
         "--data.root DIR or --trainer.devices 2. Without data, the sweep is a demo.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add(

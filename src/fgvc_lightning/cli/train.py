@@ -1,10 +1,10 @@
 """`fgvc fit`, `validate` and `test`."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Literal
 
+from fgvc_lightning.cli.console import command_parser, say
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.experiment.arguments import choices_parser, read_choices
 from fgvc_lightning.runs import RunFolder
@@ -79,12 +79,11 @@ def test(argv: list[str]) -> None:
 
 
 def _evaluate(split: Literal["val", "test"], command: str, argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        f"fgvc {command}",
-        description="Score a checkpoint, by default on its own run's data.",
-        epilog="--data.*, --trainer.* and --tracking.* options are those of "
+    parser = command_parser(
+        command,
+        "Score a checkpoint, by default on its own run's data.",
+        "--data.*, --trainer.* and --tracking.* options are those of "
         "`fgvc fit`, such as --data.root DIR.",
-        allow_abbrev=False,
     )
     parser.add_argument("--ckpt_path", type=Path, required=True, help="RUN/last.ckpt")
     parser.add_argument("--out", type=Path, help="a folder for the result")
@@ -110,7 +109,7 @@ def _report(folder: Path) -> None:
     try:
         print(f"Report: {publish(folder)}")
     except Exception as error:  # The result is safe, and the page can be made again.
-        print(f"warning: no report was written: {error}", file=sys.stderr)
+        say(f"warning: no report was written: {error}")
 
 
 def _show(metrics: dict[str, float], split: str) -> None:

@@ -56,8 +56,8 @@ def choose_size(sizes: list[Size], config: Config, minutes: float) -> Size:
     passes, val_passes = _backbone_passes(config)
 
     def seconds(size: Size) -> float:
-        fitting = train * (passes * size.gmac + _HEAD_GMAC) / training
-        return _START_SECONDS + fitting + val * val_passes * size.gmac / scoring
+        to_train = train * (passes * size.gmac + _HEAD_GMAC) / training
+        return _START_SECONDS + to_train + val * val_passes * size.gmac / scoring
 
     fitting = [size for size in sizes if seconds(size) <= _PLANNED_SHARE * 60 * minutes]
     if seconds(sizes[0]) > 60 * minutes:
