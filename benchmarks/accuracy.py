@@ -82,10 +82,11 @@ def fast(root: str, method: str, minutes: float) -> dict[str, object]:
         testing = command_seconds("test", "--ckpt_path", run.checkpoint)
         result = run.read_result()
     del os.environ["FGVC_CACHE_DIR"]
-    used = result["config"]["model"]["init_args"]["backbone"].split("_")[1]
+    used = result["settings"]
+    side = used.get("model.zoom") or used["data.image_size"]
     return {
         "": f"fast, {method}",
-        "model": f"{used} at {result['config']['data']['image_size']}",
+        "model": f"{used['model.backbone'].split('_')[1]} at {side}",
         "minutes": minutes,
         "fit s": training,
         "test s": testing,

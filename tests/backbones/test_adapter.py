@@ -66,7 +66,7 @@ def test_a_vits_class_token_reaches_every_patch():
     [
         ("resnet180", 64, "no model named 'resnet180'; did you mean resnet18"),
         ("resnet18.nonsense", 64, "resnet18.nonsense"),
-        ("swin_narrow", 98, "swin_narrow does not work at image size 98"),
+        ("swin_narrow", 98, "swin_narrow does not work at size 98"),
         ("one_piece", 64, "one_piece cannot be used: timm exposes no stages"),
     ],
 )

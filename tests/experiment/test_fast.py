@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fgvc_lightning import load_model
+from fgvc_lightning import FGVCDataModule, load_model
 from fgvc_lightning.backbones.adapter import Backbone
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment import sizing
@@ -14,6 +14,7 @@ from tests.models import QUICK, run
 
 FAST = ["--preset=fast", "--trainer.accelerator=cpu", "--data.generated_per_class=8"]
 TINY = [*FAST, *QUICK, "--model.backbone=test_vit", "--model.pretrained=false"]
+TINY += ["--model.zoom=32"]
 
 
 pytestmark = pytest.mark.usefixtures("no_report_page")
@@ -22,7 +23,8 @@ pytestmark = pytest.mark.usefixtures("no_report_page")
 def chosen(*arguments):
     config = resolve(["--model=SFINet", *FAST, *arguments])
     name = config["model"]["init_args"]["backbone"]
-    return name.split("_")[1], config["data"]["image_size"]
+    zoom = config["model"]["init_args"]["zoom"]
+    return name.split("_")[1], zoom or config["data"]["image_size"]
 
 
 def fit(out, model, *arguments):
@@ -32,11 +34,11 @@ def fit(out, model, *arguments):
 
 def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys):
     monkeypatch.setattr(sizing, "_usable_rate", lambda *_: 12.0)
-    assert chosen() == ("large", 224)
-    assert chosen("--minutes=3.5") == ("base", 224)
+    assert chosen() == ("base", 336)
+    assert chosen("--minutes=4.5") == ("base", 224)
     assert chosen("--minutes", "1.1") == ("small", 168)
-    assert chosen("--data.cache=false") == ("small", 336)  # A pass in every epoch.
-    assert chosen("--model.freeze_backbone=false") == ("small", 224)
+    assert chosen("--data.cache=false") == ("small", 224)  # A pass in every epoch.
+    assert chosen("--model.freeze_backbone=false") == ("small", 168)
     assert not capsys.readouterr().err
 
     assert chosen("--minutes=0.1") == ("small", 112)
@@ -57,6 +59,7 @@ def test_the_machine_is_timed_once_so_that_a_command_repeats(monkeypatch, tmp_pa
 def test_a_named_backbone_or_size_is_kept():
     assert chosen("--data.image_size=70") == ("small", 70)
     assert chosen("--model.backbone", "vit_tiny_patch16_224") == ("tiny", 224)
+    assert chosen("--model.zoom=168") == ("small", 168)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +94,21 @@ def test_the_store_changes_no_result_and_spares_the_backbone(
     assert "from a linear probe" in shared.read_result()["protocol"]["training"]
 
 
+def test_without_validation_photos_each_method_is_as_sure_as_the_probe(tmp_path):
+    still = ["--model.lr=1e-9", "--data.generated_per_class=20"]
+    models = [
+        load_model(fit(tmp_path / name, name, *still).checkpoint)
+        for name in ("Baseline", "HERBS")
+    ]
+    data = FGVCDataModule(image_size=32, generated_per_class=20)
+    images = next(iter(data.test_dataloader())).images
+
+    probe, herbs = (model.probabilities(images) for model in models)
+
+    assert models[1].calibration > 3 * models[0].calibration != 3
+    torch.testing.assert_close(herbs, probe, atol=0.05, rtol=0)
+
+
 def test_a_resumed_run_keeps_what_it_has_learnt_since_the_probe(tmp_path, monkeypatch):
     whole = fit(tmp_path / "whole", "HERBS")
     start = classifier.Classifier.on_train_epoch_start
@@ -119,7 +137,7 @@ def test_two_processes_fit_the_same_probe_as_one(tmp_path, fgvc):
     fgvc("fit", "--model=Baseline", *TINY, "--trainer.devices=2", "--out", two.path)
 
     torch.testing.assert_close(
-        *(load_model(each.checkpoint).head.state_dict() for each in (two, alone)),
+        *(load_model(each.checkpoint).state_dict() for each in (two, alone)),
         atol=1e-3,
         rtol=1e-3,
     )

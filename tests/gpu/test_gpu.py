@@ -99,6 +99,7 @@ def test_a_mixed_precision_run_predicts_as_it_tests(fgvc, tmp_path, precision):
 
 def test_the_stored_stages_train_the_same_head(fgvc, tmp_path):
     frozen = ["--preset=fast", "--model.backbone=test_vit", "--model.pretrained=false"]
+    frozen += ["--model.zoom=48"]
 
     runs = (
         fit(fgvc, tmp_path / cache, "Baseline", *frozen, f"--data.cache={cache}")

@@ -51,6 +51,20 @@ def test_following_the_object_is_told_from_chance_and_position(checkpoint, tmp_p
     assert found["fixed"] == pytest.approx((4, 2, 0.75, 0.5, 12.706 / 4, 0.75), 1e-4)
 
 
+def test_a_zoomed_models_maps_are_measured_in_its_window(checkpoint, tmp_path):
+    predictor = Predictor(checkpoint)
+    predictor.preprocessing["resize_size"] = 64
+    samples = [white_box(tmp_path / f"{k}.png", (200, 0, 100, 300)) for k in "ab"]
+    top_right = torch.tensor([[0.5, 0, 1, 0.5]] * 2)
+    left = torch.tensor([[True, False] * 2] * 2)
+    predictor.model.backbone.windows = lambda _: top_right
+    predictor.model.maps = lambda _: {"left": {3: left}}
+
+    found = object_coverage(predictor, samples)[0]
+
+    assert (found.map, found.on_object, found.chance) == ("left", 1, 0.5)
+
+
 def test_the_command_reports_each_mask_by_stage(command, trained, tmp_path):
     models = [trained / name / "last.ckpt" for name in ("SFINet", "HERBS")]
     options = {"ckpt_path": models, "out": tmp_path / "maps"}

@@ -58,10 +58,15 @@ def test_a_graph_that_disagrees_is_not_kept(command, trained, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("method", "backbone", "size"),
-    [(HERBS, "test_vit", 64), (SFINet, "swin_narrow", 100)],
+    ("method", "backbone", "size", "zoom"),
+    [
+        (HERBS, "test_vit", 64, 0),
+        (SFINet, "swin_narrow", 100, 0),
+        (HERBS, "test_vit", 288, 192),
+    ],
 )
-def test_transformers_and_a_probe_export(method, backbone, size, tmp_path):
-    save_model(shaken(small(method, backbone, size, probe=True)), tmp_path / "m.ckpt")
+def test_transformers_and_a_probe_export(method, backbone, size, zoom, tmp_path):
+    model = small(method, backbone, size, probe=True, zoom=zoom)
+    save_model(shaken(model), tmp_path / "m.ckpt")
 
     assert export.export_onnx(tmp_path / "m.ckpt", tmp_path / "m.onnx") < 1e-3

@@ -112,7 +112,7 @@ def test_grad_cam_of_a_linear_head_is_its_class_map(trained, photos):
     predictor = Predictor(trained / "Baseline" / "last.ckpt")
     model = predictor.model.requires_grad_(False)
     images = torch.stack([predictor.pixels(path) for path in photos.iterdir()])
-    probabilities, maps, _ = explain(model, images)
+    probabilities, maps, *_ = explain(model, images)
     torch.testing.assert_close(probabilities, predictor.probabilities(images))
     bias = model.head.bias[probabilities.argmax(-1), None, None]
     expected = (maps["class_map"][3] - bias).relu() / model.backbone.shapes[3].tokens
@@ -140,3 +140,13 @@ def test_a_token_is_painted_where_it_lies():
     assert changed[:4, 4:].all() and changed.sum() == 16
     red, _, blue = overlay(images, top_right.float())[0].int()
     assert red[0, 7] > blue[0, 7] and red[7, 0] < blue[7, 0]
+
+
+def test_a_zoomed_models_maps_are_painted_on_its_window(checkpoint):
+    model = Predictor(checkpoint).model
+    images = torch.zeros(1, 3, 64, 64, dtype=torch.uint8)
+    images[..., :32, 32:] = 200
+    model.backbone.windows = lambda _: torch.tensor([[0.6, 0.1, 0.9, 0.4]])
+    model.maps = lambda _: {"nothing": {3: torch.zeros(1, 4, dtype=torch.bool)}}
+
+    assert (sample_overlays(model, images)["nothing"] == 200).all()

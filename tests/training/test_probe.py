@@ -4,7 +4,7 @@ import torch
 from scipy.stats import multivariate_normal
 
 from fgvc_lightning import HERBS, Baseline, SFINet
-from fgvc_lightning.training.probe import fit_probe
+from fgvc_lightning.training.probe import fit_probe, held_out_temperature
 from tests.models import CLASSES, photos, small
 
 
@@ -55,6 +55,26 @@ def test_thin_classes_and_dead_channels_are_still_told_apart(sizes):
 
     assert logits.isfinite().all()
     assert torch.equal(logits.argmax(1), labels)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_the_held_out_temperature_makes_confidence_match_accuracy(copies):
+    features, labels = clusters([600] * 5, 100)
+    features += 4 * torch.randn(features.shape, generator=torch.Generator())
+    known = torch.arange(0, 3000, 15).repeat(copies)
+    train, units = (features[known], labels[known], 5), list(map(str, known.tolist()))
+    logits = fit_probe(*train)(features[1::15]).detach()
+    accuracy = (logits.argmax(1) == labels[1::15]).float().mean()
+
+    temperature = held_out_temperature(*train, units)
+
+    before, after = ((logits / t).softmax(1).amax(1).mean() for t in (1, temperature))
+    assert before - accuracy > 0.1
+    assert abs(after - accuracy) < 0.07
+
+
+def test_one_photo_a_class_gives_no_temperature():
+    assert held_out_temperature(*clusters([1] * 4, 8), 4, "abcd") is None
 
 
 @pytest.mark.parametrize(

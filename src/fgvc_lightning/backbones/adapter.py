@@ -13,10 +13,13 @@ from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
 from fgvc_lightning.backbones.tracing import Layout, trace
+from fgvc_lightning.backbones.zoom import find_windows, tap_zoomed
 from fgvc_lightning.errors import UserError, first_line, require
 
 # Finding a layout takes a real forward pass, and a sweep builds a model a cell.
-_LAYOUTS: dict[tuple[str, int, int], Layout] = {}
+_LAYOUTS: dict[tuple[str, int, int, int], Layout] = {}
+# Of activations over all layers. More at a time would overflow the processor's cache.
+_CPU_PART_BYTES = 2**31
 
 
 class Backbone(nn.Module):
@@ -31,6 +34,7 @@ class Backbone(nn.Module):
         final_norm: Pass the last stage through the model's closing LayerNorm.
         finest_stride: Finer stages are pooled to it, which bounds layers that mix
             tokens.
+        zoom: Unless 0, a ViT reads a window around the object at this many pixels.
     """
 
     mean: Tensor
@@ -47,18 +51,32 @@ class Backbone(nn.Module):
         frozen: bool = False,
         final_norm: bool = False,
         finest_stride: int = 8,
+        zoom: int = 0,
     ) -> None:
         super().__init__()
         require(
             1 <= finest_stride <= image_size,
             f"model.finest_stride must be from 1 to {image_size}, got {finest_stride}",
         )
+        require(
+            not zoom or image_size / 2 <= zoom <= 2 * image_size,
+            f"model.zoom must be 0, or from half to twice data.image_size "
+            f"({image_size}), got {zoom}",
+        )
         self.image_size, self.frozen = image_size, frozen
-        self.finest_stride = finest_stride
-        self.key = (name, image_size, finest_stride)
+        self.finest_stride, self.zoom = finest_stride, zoom
+        self.key = (name, image_size, finest_stride, zoom)
         self.store: StageStore | None = None
         self.model: TimmModel = create_model(
-            name, image_size, pretrained=pretrained, weights=weights
+            name,
+            zoom or image_size,
+            pretrained=pretrained,
+            weights=weights,
+            any_size=bool(zoom),
+        )
+        require(
+            not zoom or self.model.cls_token is not None,
+            f"model.zoom follows a class token, and {name} has none",
         )
         require(
             hasattr(self.model, "forward_intermediates")
@@ -66,7 +84,7 @@ class Backbone(nn.Module):
             f"backbone {name} cannot be used: timm exposes no stages of it",
         )
         self.model.to(memory_format=torch.channels_last)
-        self.tap = choose_tap(self.model)
+        self.tap = tap_zoomed if zoom else choose_tap(self.model)
         self.final_norm: nn.Module = nn.Identity()
         statistics = resolve_model_data_config(self.model)
         for key in ("mean", "std"):
@@ -77,7 +95,7 @@ class Backbone(nn.Module):
                 _LAYOUTS[self.key] = trace(self.model, self._grids, image_size)
             except Exception as error:  # timm checks sizes by bare asserts, if at all.
                 raise UserError(
-                    f"backbone {name} does not work at image size {image_size}: "
+                    f"backbone {name} does not work at size {zoom or image_size}: "
                     f"{first_line(error)}"
                 ) from error
         self.shapes, unused, self.activation_bytes = _LAYOUTS[self.key]
@@ -96,11 +114,17 @@ class Backbone(nn.Module):
                 f"got {tuple(images.shape)}"
             )
         *early, last = (
-            self.store.recall(images, self._tokens, self._dtype(images))
+            self.store.recall(images, self._tokens_in_parts, self._dtype(images))
             if self.store
             else self._tokens(images)
         )
         return [*early, self.final_norm(last)]
+
+    def windows(self, images: Tensor) -> Tensor:
+        """The `(B, 4)` left, top, right and bottom, from 0 to 1, that stages cover."""
+        if self.zoom:
+            return find_windows(self.model, self._normalised(images))
+        return self.mean.new_tensor([0, 0, 1, 1]).expand(len(images), -1)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self.frozen)
@@ -155,16 +179,24 @@ class Backbone(nn.Module):
             return [stage.to(self._dtype(images)) for stage in stages]
         return stages
 
+    def _tokens_in_parts(self, images: Tensor) -> list[Tensor]:
+        photos = max(1, _CPU_PART_BYTES // self.activation_bytes)
+        parts = images.split(photos) if images.is_cpu else [images]
+        stages = zip(*map(self._tokens, parts), strict=True)
+        return [torch.cat(stage) for stage in stages]
+
     def _dtype(self, images: Tensor) -> torch.dtype:
         device = images.device.type
         mixed = torch.is_autocast_enabled(device)
         return torch.get_autocast_dtype(device) if mixed else self.mean.dtype
 
-    def _grids(self, images: Tensor) -> list[Tensor]:
+    def _normalised(self, images: Tensor) -> Tensor:
         peak = 255 if images.dtype == torch.uint8 else 1
-        normalised = (images - peak * self.mean) / (peak * self.std)
+        return (images - peak * self.mean) / (peak * self.std)
+
+    def _grids(self, images: Tensor) -> list[Tensor]:
         grids = []
-        for grid in self.tap(self.model, normalised):
+        for grid in self.tap(self.model, self._normalised(images)):
             factor = round(self.finest_stride * grid.shape[-1] / self.image_size)
             too_fine = factor > 1
             grids.append(

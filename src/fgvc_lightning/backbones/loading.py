@@ -32,17 +32,33 @@ def tiny_resnet(**_: Any) -> ResNet:
 
 
 def create_model(
-    name: str, image_size: int, *, pretrained: bool, weights: str | None
+    name: str,
+    image_size: int,
+    *,
+    pretrained: bool,
+    weights: str | None,
+    any_size: bool = False,
 ) -> TimmModel:
-    """Build `name` without its classifier, for square images of `image_size`."""
+    """Build `name` without its classifier, for square images of `image_size`.
+
+    With `any_size`, a ViT takes other sizes as well.
+    """
     architecture = split_model_name_tag(name)[0]
     if not timm.is_model(architecture):
         close = difflib.get_close_matches(architecture, timm.list_models(), n=1)
         hint = f"; did you mean {close[0]}?" if close else ""
         raise UserError(f"model.backbone: timm has no model named {name!r}{hint}")
+    require(
+        not any_size or architecture in timm.list_models(module="vision_transformer"),
+        f"model.zoom needs a plain ViT such as DINOv2, which {name} is not",
+    )
     download = pretrained and weights is None
     try:
-        options = _size_options(name, image_size)
+        options = (
+            {"img_size": image_size, "dynamic_img_size": True}
+            if any_size
+            else _size_options(name, image_size)
+        )
         model = timm.create_model(name, pretrained=download, num_classes=0, **options)
     except Exception as error:  # timm and the hub client raise many kinds.
         advice = " Without a network, give model.weights a local file." * download

@@ -44,9 +44,7 @@ def tap_plain_vit(model: TimmModel, images: Tensor) -> list[Tensor]:
     The class token is a ViT's best summary. Added so, it reaches any head that
     averages tokens, and every token keeps its place on the grid.
     """
-    depth = len(model.feature_info)
-    count = min(MAX_STAGES, depth)
-    blocks = [depth * (stage + 1) // count - 1 for stage in range(count)]
+    blocks = spaced_blocks(len(model.feature_info))
     options = {"indices": blocks, "norm": True, "intermediates_only": True}
     offered = inspect.signature(model.forward_intermediates).parameters
     if (
@@ -56,6 +54,12 @@ def tap_plain_vit(model: TimmModel, images: Tensor) -> list[Tensor]:
         return model.forward_intermediates(images, **options)
     taps = model.forward_intermediates(images, return_prefix_tokens=True, **options)
     return [patches + prefix[:, 0, :, None, None] for patches, prefix in taps]
+
+
+def spaced_blocks(depth: int) -> list[int]:
+    """Which of a plain ViT's blocks end a stage."""
+    count = min(MAX_STAGES, depth)
+    return [depth * (stage + 1) // count - 1 for stage in range(count)]
 
 
 def tap_pyramid(model: TimmModel, images: Tensor) -> list[Tensor]:

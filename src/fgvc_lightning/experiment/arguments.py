@@ -14,7 +14,10 @@ from fgvc_lightning.files import read_yaml
 from fgvc_lightning.runs import FORMAT, require_known_format
 
 _TOP_LEVEL = ("model", "preset", "recipe", "minutes", "seed_everything")
-_SIZED = {"model.backbone", "model.weights", "data.image_size", "data.resize_size"}
+_SIZED = {
+    *(f"model.{key}" for key in ("backbone", "weights", "zoom")),
+    *(f"data.{key}" for key in ("image_size", "resize_size")),
+}
 
 
 class Choices(NamedTuple):
@@ -68,8 +71,8 @@ def read_choices(arguments: Sequence[str]) -> Choices:
     if asked is not None:
         require(
             minutes,
-            "--minutes chooses the backbone and image size of --preset fast, so it "
-            "needs that preset and neither of those options",
+            "--minutes chooses the backbone, image size and zoom of --preset fast, so "
+            "it needs that preset and none of those options",
         )
         minutes = _minutes(asked)
     return Choices(class_path, recipe, preset, minutes, settings, overrides)

@@ -25,7 +25,12 @@ _INCIDENTAL = {
     "model.compile",
 }
 # Options that format 1's first runs lack. At these values they leave an id as it was.
-_UNSTATED = {"model.finest_stride": 8, "model.probe": False, "data.augment": True}
+_UNSTATED = {
+    "model.finest_stride": 8,
+    "model.zoom": 0,
+    "model.probe": False,
+    "data.augment": True,
+}
 
 
 def defining_settings(config: Config) -> Settings:

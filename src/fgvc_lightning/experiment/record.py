@@ -64,6 +64,7 @@ def protocol(
         pretrained=settings["pretrained"],
         weights=settings["weights"],
     )
+    zoom = model.backbone.zoom
     millions = sum(p.numel() for p in model.backbone.parameters()) / 1e6
     counts = ", ".join(f"{len(data.samples(split)):,} {split}" for split in SPLITS)
     hardware = (
@@ -75,7 +76,8 @@ def protocol(
         f"{'frozen' if settings['freeze_backbone'] else 'trained'}, weights: {weights}",
         "data": f"{data.kind}, {data.num_classes} classes; photos: {counts}",
         "images": f"resized to {data.resize_size}, cropped to {data.image_size}"
-        + (": at random with flips to train, centrally to score" * data.augment),
+        + (": at random with flips to train, centrally to score" * data.augment)
+        + f"; a window around the object is read at {zoom}" * bool(zoom),
         "training": f"{trainer.max_epochs} epochs of {settings['optimizer']}, batch "
         f"{data.batch_size} × {trainer.accumulate_grad_batches}, {trainer.precision}, "
         f"on {trainer.world_size} × {hardware}"

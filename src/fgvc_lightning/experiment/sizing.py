@@ -34,12 +34,14 @@ class Size(NamedTuple):
     backbone: str
     image_size: int
     resize_size: int
+    zoom: int
     finest_stride: int
     gmac: float
 
     def settings(self) -> Settings:
         return {
             "model.backbone": self.backbone,
+            "model.zoom": self.zoom,
             "model.finest_stride": self.finest_stride,
             "data.image_size": self.image_size,
             "data.resize_size": self.resize_size,

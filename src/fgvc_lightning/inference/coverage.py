@@ -75,7 +75,10 @@ def object_coverage(
                 for path in paths
             ]
         )
-        for name, by_stage in explain(predictor.model, images).maps.items():
+        _, maps, _, windows = explain(predictor.model, images)
+        start, end = (corner.repeat(1, 2) for corner in windows.chunk(2, 1))
+        corners = (corners - start) / (end - start)
+        for name, by_stage in maps.items():
             for stage, grids in by_stage.items():
                 tallies[name, stage].add(
                     grids, shares_inside(corners, *grids.shape[1:])

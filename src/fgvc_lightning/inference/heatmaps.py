@@ -12,7 +12,7 @@ from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.inference.photos import OnError, Photos, each_photo
 from fgvc_lightning.inference.predict import Predictor
 from fgvc_lightning.inference.sheet import Panel, Sheet, draw
-from fgvc_lightning.training.overlays import GRAD_CAM, explain, overlay
+from fgvc_lightning.training.overlays import GRAD_CAM, covered, explain, overlay
 
 Stage = int | Literal["last", "all"]
 MAX_PANELS = 400
@@ -131,8 +131,11 @@ class _View:
     """What one model makes of one photo."""
 
     def __init__(self, predictor: Predictor, crop: Tensor) -> None:
-        self.images, self.class_names = crop[None], predictor.class_names
-        probabilities, self.maps, self.classes = explain(predictor.model, self.images)
+        images, self.class_names = crop[None], predictor.class_names
+        probabilities, self.maps, self.classes, windows = explain(
+            predictor.model, images
+        )
+        self.images = covered(images, windows)
         top = predictor.likeliest(probabilities[0], 3)
         self.verdicts = [f"{share:.0%} {name}" for name, share in top.items()]
 

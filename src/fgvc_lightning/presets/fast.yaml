@@ -1,16 +1,16 @@
 # The most accuracy for the time: one pass of a frozen DINOv2, a probe fitted to it, and
 # a head that starts from the probe. docs/fast.md has the evidence.
 model:
-  backbone: vit_small_patch14_dinov2.lvd142m
+  backbone: vit_small_patch14_reg4_dinov2.lvd142m
   freeze_backbone: true
   finest_stride: 28
   probe: true
   optimizer: adamw
-  lr: 1.0e-4
+  lr: 2.0e-4
   weight_decay: 0.01
   nesterov: false
   warmup: 0.1
-data: {image_size: 224, batch_size: 16, val_fraction: 0.1, augment: false, blur: 0, sharpen: 0}
+data: {image_size: 224, batch_size: 16, val_fraction: 0.0, augment: false, blur: 0, sharpen: 0}
 trainer: {max_epochs: 4, accumulate_grad_batches: 1}
 methods:
   SFINet: {width: 128, noise_score: max}
@@ -19,12 +19,13 @@ methods:
 # Unless the user names a backbone or a size, the last row that fits the minutes is used.
 minutes: 10
 sizes:
-  # backbone, image_size, resize_size, finest_stride, GMAC a photo
-  - [vit_small_patch14_dinov2.lvd142m, 112, 128, 28, 1.4]
-  - [vit_small_patch14_dinov2.lvd142m, 168, 192, 28, 3.3]
-  - [vit_small_patch14_dinov2.lvd142m, 224, 256, 28, 6.1]
-  - [vit_small_patch14_dinov2.lvd142m, 336, 384, 42, 15.4]
-  - [vit_base_patch14_dinov2.lvd142m, 224, 256, 28, 23.2]
-  - [vit_large_patch14_dinov2.lvd142m, 224, 256, 28, 81.0]
-  - [vit_large_patch14_dinov2.lvd142m, 336, 384, 42, 191.0]
-  - [vit_large_patch14_dinov2.lvd142m, 448, 512, 56, 361.8]
+  # backbone, image_size, resize_size, zoom, finest_stride, GMAC a photo
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 112, 144, 0, 28, 1.5]
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 168, 216, 0, 28, 3.4]
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 8.5]
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 18]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 33]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 66]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 118]
+  - [vit_large_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 226]
+  - [vit_large_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 399]

@@ -17,9 +17,9 @@ from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training import speed
 from fgvc_lightning.training.batchnorm import share_batch_statistics
 from fgvc_lightning.training.checkpoint import RECORD, load_model
+from fgvc_lightning.training.head_start import start_from_probes
 from fgvc_lightning.training.losses import LossMeter, gradient_shares
 from fgvc_lightning.training.optim import Optimisation
-from fgvc_lightning.training.probe import fit_probe, stage_means
 from fgvc_lightning.training.scores import OUTPUT, Scorer, Scores
 
 
@@ -37,6 +37,8 @@ class Classifier(LightningModule):
         weights: A local file of backbone weights, used instead of a download.
         freeze_backbone: Train only the head.
         finest_stride: Pool finer stages to one token for this many pixels each way.
+        zoom: Unless 0, a ViT glances at each image, and then reads a window around
+            the object at this many pixels.
         probe: Start the head from a linear probe of the training photos.
         recompute: Recompute the backbone's activations in the backward pass. It saves
             most of their memory, costs time, and changes no result. By default it is
@@ -56,7 +58,7 @@ class Classifier(LightningModule):
     uses_final_norm: ClassVar[bool] = False
     head: nn.Module
     loss_weights: dict[str, float]
-    calibration: Tensor  # The temperature behind confidences; validation fits it.
+    calibration: Tensor  # The temperature behind confidences, from held-out photos.
     scores: Scores  # Of the latest validation or test pass.
 
     def __init__(
@@ -68,6 +70,7 @@ class Classifier(LightningModule):
         weights: str | None = None,
         freeze_backbone: bool = False,
         finest_stride: int = 8,
+        zoom: int = 0,
         probe: bool = False,
         recompute: bool | None = None,
         compile: bool = False,
@@ -97,6 +100,7 @@ class Classifier(LightningModule):
             frozen=freeze_backbone,
             final_norm=self.uses_final_norm,
             finest_stride=finest_stride,
+            zoom=zoom,
         )
         require(
             not probe or type(self).start_from is not Classifier.start_from,
@@ -146,7 +150,7 @@ class Classifier(LightningModule):
         return self.head_logits(self.backbone(images))[OUTPUT]
 
     def probabilities(self, images: Tensor) -> Tensor:
-        """Return `(B, N)` probabilities, calibrated if training had validation data."""
+        """Return `(B, N)` probabilities, calibrated if training held photos out."""
         return (self(images).float() / self.calibration).softmax(-1)
 
     @property
@@ -213,7 +217,10 @@ class Classifier(LightningModule):
         torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
         self.meter = LossMeter()
         if self.uses_probe and not self.record.get("probed"):
-            self._start_from_probes()
+            if (data := self._data()) is None:
+                raise UserError("model.probe needs an FGVCDataModule")
+            start_from_probes(self, data)
+            self.record["probed"] = True
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         stages = self.backbone(batch.images)
@@ -269,18 +276,6 @@ class Classifier(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._finish_pass("test")
-
-    def _start_from_probes(self) -> None:
-        data, trainer = self._data(), self.trainer
-        if data is None:
-            raise UserError("model.probe needs an FGVCDataModule")
-        shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        with trainer.precision_plugin.forward_context():
-            batches = data.scoring_dataloader("train")
-            means, labels = stage_means(self.backbone, batches, progress=shown)
-        probes = [fit_probe(stage, labels, self.num_classes) for stage in means]
-        self.start_from(trainer.strategy.broadcast(probes))
-        self.record["probed"] = True
 
     def _finish_pass(self, split: str) -> None:
         self.scores = self.scorer.finish()

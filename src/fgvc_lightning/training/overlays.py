@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from matplotlib import colormaps
 from torch import Tensor
 
+from fgvc_lightning.backbones.zoom import crop
 from fgvc_lightning.training.scores import OUTPUT
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ class Explanation(NamedTuple):
     probabilities: Tensor  # (B, N), calibrated.
     maps: dict[str, dict[int, Tensor]]  # (B, h, w); masks are boolean.
     classes: dict[str, dict[int, Tensor]]  # (B,), where a method gives `NAME_class`.
+    windows: (
+        Tensor  # (B, 4): what the maps cover of each image; see `Backbone.windows`.
+    )
 
 
 def explain(model: "Classifier", images: Tensor) -> Explanation:
@@ -39,7 +43,8 @@ def explain(model: "Classifier", images: Tensor) -> Explanation:
             torch.no_grad(),
             torch.autocast(model.device.type, enabled=False),
         ):
-            stages = model.backbone(images.to(model.device))
+            images = images.to(model.device)
+            stages, windows = model.backbone(images), model.backbone.windows(images)
             logits, heat = _grad_cam(model, stages)
             maps = {**model.maps(stages), GRAD_CAM: {len(stages) - 1: heat}}
     finally:
@@ -51,7 +56,13 @@ def explain(model: "Classifier", images: Tensor) -> Explanation:
         name: {i: flat.unflatten(1, shapes[i][:2]).cpu() for i, flat in stage.items()}
         for name, stage in maps.items()
     }
-    return Explanation((logits / model.calibration).softmax(-1).cpu(), grids, classes)
+    probabilities = (logits / model.calibration).softmax(-1)
+    return Explanation(probabilities.cpu(), grids, classes, windows.cpu())
+
+
+def covered(images: Tensor, windows: Tensor) -> Tensor:
+    """The windows of uint8 `(B, 3, H, W)` images, enlarged to the images' size."""
+    return crop(images.cpu().float(), windows, images.shape[-1]).round().byte()
 
 
 def _grad_cam(model: "Classifier", stages: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -90,5 +101,6 @@ def overlay(images: Tensor, grids: Tensor) -> Tensor:
 
 def sample_overlays(model: "Classifier", images: Tensor) -> dict[str, Tensor]:
     """Paint each map's last stage on uint8 `(B, 3, H, W)` images, by name."""
-    maps = explain(model, images).maps
-    return {name: overlay(images, grids[max(grids)]) for name, grids in maps.items()}
+    _, maps, _, windows = explain(model, images)
+    seen = covered(images, windows)
+    return {name: overlay(seen, grids[max(grids)]) for name, grids in maps.items()}

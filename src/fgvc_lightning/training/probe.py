@@ -3,7 +3,8 @@
 P: photos, C: channels, N: classes.
 """
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from fgvc_lightning.training.scores import gather_photos
 
 # Photos that set the scale of the logits; more would only cost time.
 _SCALING_PHOTOS = 4096
+_FOLDS = 5
 
 
 @torch.no_grad()
@@ -66,3 +68,23 @@ def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
     probe.weight.copy_(weight / spread / scale)
     probe.bias.copy_(bias / scale - probe.weight @ centre)
     return probe
+
+
+@torch.no_grad()
+def held_out_temperature(
+    features: Tensor, labels: Tensor, num_classes: int, units: Sequence[str]
+) -> float | None:
+    """The probe's temperature by cross-validation, if any photo can be held out.
+
+    Photos with equal `units` stay in one fold.
+    """
+    folds = torch.tensor([zlib.crc32(unit.encode()) % _FOLDS for unit in units])
+    logits, truths = [], []
+    for fold in range(_FOLDS):
+        rest = folds != fold
+        held = ~rest & torch.isin(labels, labels[rest])
+        if held.any() and len(labels[rest].unique()) > 1:
+            probe = fit_probe(features[rest], labels[rest], num_classes)
+            logits.append(probe(features[held]))
+            truths.append(labels[held])
+    return fit_temperature(torch.cat(logits), torch.cat(truths)) if logits else None
