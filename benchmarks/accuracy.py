@@ -103,14 +103,15 @@ def plot(rows: list[dict], path: Path) -> None:
             *([r[key] for r in own] for key in ("fit s", "top-1")), "o-", label=name
         )
         for row in own:
-            offset, side = ((-2, 7), "right") if name == "probe" else ((2, -13), "left")
+            offset, side = ((-2, 7), "right") if name == "probe" else ((4, -21), "left")
             place = {
                 "xytext": offset,
                 "textcoords": "offset points",
                 "ha": side,
                 "size": 8,
             }
-            axes.annotate(row["model"], (row["fit s"], row["top-1"]), **place)
+            label = row["model"].replace(" ", "\n", 1)
+            axes.annotate(label, (row["fit s"], row["top-1"]), **place)
     axes.set(xscale="log", xlabel="training time (s)", ylabel="test top-1 (%)")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.22, 0.12)

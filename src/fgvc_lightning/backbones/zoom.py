@@ -53,8 +53,8 @@ def crop(images: Tensor, windows: Tensor, side: int) -> Tensor:
 def tap_zoomed(model: TimmModel, images: Tensor) -> list[Tensor]:
     """As `tap_plain_vit` on each photo's window, with a last stage of 2C channels.
 
-    The further channels hold the patches that the class token attends to, averaged over
-    the last two blocks. They keep details which that token drops.
+    The further channels hold the last two blocks' patches, weighted by the class
+    token's attention. They keep details which that token drops.
     """
     zoomed = crop(images, find_windows(model, images), model.patch_embed.img_size[0])
     depth, first = len(model.blocks), model.num_prefix_tokens

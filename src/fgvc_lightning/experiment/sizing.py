@@ -24,8 +24,8 @@ from fgvc_lightning.runs import Config
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
 _MIXED_EFFICIENCY, _FULL_EFFICIENCY = 0.45, 0.7
-_HEAD_GMAC = 4  # Decoding a photo and training the head on it, in the backbone's coin.
-_START_SECONDS = 15
+_HEAD_GMAC = 2.5  # Decoding a photo and training the head, in the backbone's coin.
+_START_SECONDS = 10
 _PLANNED_SHARE = 0.85  # Of the time; the rest is for a wrong estimate.
 _THREAD_SCALING = 0.9  # n threads do the work of n to this power.
 

@@ -1,5 +1,5 @@
-# The most accuracy for the time: one pass of a frozen DINOv2, a probe fitted to it, and
-# a head that starts from the probe. docs/fast.md has the evidence.
+# The most accuracy for the time: one pass of a frozen DINOv2 zoomed on the object, a
+# probe fitted to it, and a head that starts from the probe. docs/fast.md has the evidence.
 model:
   backbone: vit_small_patch14_reg4_dinov2.lvd142m
   freeze_backbone: true
@@ -16,7 +16,7 @@ methods:
   SFINet: {width: 128, noise_score: max}
   HERBS: {width: 128, resampling: interpolate, quick_start: true}
 
-# Unless the user names a backbone or a size, the last row that fits the minutes is used.
+# Unless the user names a backbone, size or zoom, the last row that fits is used.
 minutes: 10
 sizes:
   # backbone, image_size, resize_size, zoom, finest_stride, GMAC a photo

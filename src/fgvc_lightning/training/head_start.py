@@ -40,4 +40,5 @@ def _gain(model: "Classifier", probe: nn.Linear, images: Tensor) -> float:
         own = model.head_logits(stages)[OUTPUT]
     model.train()
     probed = probe(stages[-1].to("cpu", probe.weight.dtype).mean(1))
-    return float(own.float().std(1).mean().cpu() / probed.std(1).mean().clamp_min(1e-6))
+    wide, narrow = (float(z.float().std(1).mean()) + 1e-6 for z in (own, probed))
+    return wide / narrow
