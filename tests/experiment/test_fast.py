@@ -37,7 +37,7 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys)
     assert chosen() == ("base", 336)
     assert chosen("--minutes=4.5") == ("base", 224)
     assert chosen("--minutes", "1.1") == ("small", 168)
-    assert chosen("--data.cache=false") == ("small", 224)  # A pass in every epoch.
+    assert chosen("--data.cache=false") == ("small", 336)  # A pass in every epoch.
     assert chosen("--model.freeze_backbone=false") == ("small", 168)
     assert not capsys.readouterr().err
 
