@@ -57,7 +57,7 @@ def frozen_table(
         f"--data.root={dataset(folder / 'table-photos', train, test)}",
     ]
     table = command_seconds("sweep", "gamma", "--seeds=1", *options, "--out", folder)
-    shutil.rmtree(folder / "cache" / "stages-v1", ignore_errors=True)
+    shutil.rmtree(folder / "cache" / "stages-v2", ignore_errors=True)
     cell = command_seconds("fit", "--model=SFINet", *options, "--out", folder / "cell")
     cell += command_seconds("test", "--ckpt_path", folder / "cell" / "last.ckpt")
     return {

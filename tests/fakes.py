@@ -1,6 +1,7 @@
 """Small datasets in the real layouts, made at test time. Each returns its root."""
 
 import io
+import struct
 from itertools import count
 from pathlib import Path
 
@@ -27,6 +28,30 @@ def photo(path, seed, label=0, size=(48, 40)):
     path.parent.mkdir(parents=True, exist_ok=True)
     picture(seed, label, size).save(path)
     return path
+
+
+def adobe_rgb():
+    """An ICC profile with Adobe RGB's primaries and gamma."""
+
+    def xyz(*values):
+        return b"XYZ " + struct.pack(">4x3i", *(round(v * 65536) for v in values))
+
+    white, curve = xyz(0.9642, 1, 0.8249), b"curv" + struct.pack(">4xIH2x", 1, 563)
+    tags = {
+        b"wtpt": white,
+        b"rXYZ": xyz(0.60974, 0.31111, 0.01947),
+        b"gXYZ": xyz(0.20528, 0.62567, 0.06087),
+        b"bXYZ": xyz(0.14919, 0.06322, 0.74457),
+        **dict.fromkeys((b"rTRC", b"gTRC", b"bTRC"), curve),
+    }
+    table, body, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    for name, tag in tags.items():
+        table += name + struct.pack(">II", start + len(body), len(tag))
+        body += tag
+    header = struct.pack(
+        ">I4xI12s12x4s28x", start + len(body), 0x02100000, b"mntrRGB XYZ ", b"acsp"
+    )
+    return (header + white[8:]).ljust(128, b"\0") + table + body
 
 
 def placeholders(paths):

@@ -23,12 +23,12 @@ PHOTOS = 200
 COMMON = {"backbone": "toy", "skill": 0.7, "fault": "", "pause": 0.0, "tag": ""}
 
 
-def resolve(args):
+def resolve(args, base, size):
     given = dict(arg.removeprefix("--").split("=", 1) for arg in args)
     model = given.pop("model", "Toy")
-    given.pop("recipe")
     config = {
         "preset": given.pop("preset", "paper" if "data.root" in given else "demo"),
+        "recipe": base,
         "seed_everything": 0,
         "model": {**COMMON, **({"depth": 1} if model == "Toy" else {})},
         "data": {"root": None, "dataset": None, "image_size": 8, "val_fraction": 0.2},
@@ -53,7 +53,11 @@ def run_id(config):
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def check(config):
+def choose_size(configs, threads, earlier):
+    return {}
+
+
+def check(config, out):
     require(config["model"]["init_args"]["skill"] <= 1, "skill must be at most 1")
 
 

@@ -4,43 +4,63 @@ import csv
 import os
 import re
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from fgvc_lightning.errors import UserError
+from fgvc_lightning import ownership
+from fgvc_lightning.errors import UserError, require
 
 # Text that a spreadsheet would run. Leading quotes count, so the escape reverses.
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a sibling of `path` to write; it replaces `path` only if all went well."""
+def replacing(path: Path, owner: str | None = None) -> Iterator[Path]:
+    """Yield a sibling of `path` to write; it replaces `path` only if all went well.
+
+    Any file whose name a user might also give to one of theirs needs an `owner`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
+        if owner:
+            ownership.claim(owner, [path])
+            ownership.enter(owner, path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def remove_partial_files(folder: Path) -> None:
+    """Remove what `replacing` left when its process was killed."""
+    for path in folder.glob(f".partial-{'[0-9a-f]' * 12}.*"):
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, owner: str | None = None) -> None:
     """Replace `path` with UTF-8 `text`."""
-    with replacing(path) as partial:
+    with replacing(path, owner) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    owner: str | None = None,
+) -> None:
     """Stream `rows` to `path`, with a quote before text that looks like a formula."""
     with (
-        replacing(path) as partial,
+        replacing(path, owner) as partial,
         partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as f,
     ):
         writer = csv.writer(f)
@@ -62,6 +82,26 @@ def _escape(cell: Any) -> Any:
 def unescape(cell: str) -> str:
     """Undo the quote that `write_csv` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def require_sound_zip(path: Path) -> None:
+    """Check the CRCs of a torch file, as torch does not. Other formats have none."""
+    status = path.stat()
+    require(
+        _is_sound(path.absolute(), status.st_size, status.st_ctime_ns),
+        f"{path} is damaged: it fails its own checksums. Restore it from a copy",
+    )
+
+
+@lru_cache(maxsize=8)
+def _is_sound(path: Path, *_version: int) -> bool:
+    if not zipfile.is_zipfile(path):
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # A damaged header fails in many ways.
+        return False
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -21,6 +21,12 @@ def peak_memory_bytes() -> int:
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def reuse_freed_memory() -> None:
     """Have glibc keep large blocks for the next step, for the rest of this process.
 

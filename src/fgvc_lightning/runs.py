@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.files import read_csv, write_text
+from fgvc_lightning.files import read_csv, read_yaml, write_text
 
 FORMAT = 1
 PREDICTION_COLUMNS = ("path", "label", "predicted", "confidence")
@@ -29,6 +29,16 @@ def require_known_format(found: object, source: Path) -> None:
 def score(result: dict[str, Any], split: str) -> float | None:
     """A run's declared score on "val" or "test", as a fraction."""
     return result["metrics"].get(f"{split}/{result['metric']}")
+
+
+def overlap(data: dict[str, Any], split: str = "test") -> str:
+    """From a result's `data`, a sentence on photos that training has also seen."""
+    like = "the same as photos that training used, or nearly"
+    if count := data.get(f"{split}_left_out"):
+        return f"Left out of the score, as {like}: {count:,}."
+    if count := data.get(f"{split}_copies_kept"):
+        return f"Kept in the benchmark's official split, though {like}: {count:,}."
+    return ""
 
 
 def as_number(level: str) -> float | str:
@@ -90,6 +100,17 @@ class RunFolder:
             raise UserError(f"{self.result} is not a run's result: {error}") from error
         require_known_format(found, self.result)
         return result
+
+    def read_config(self) -> Config | None:
+        """The settings of a run that has begun to train here."""
+        if not (
+            self.config.is_file() and (self.checkpoint.exists() or self.result.exists())
+        ):
+            return None
+        config = read_yaml(self.config)
+        return (
+            config if {"format", "preset", "model", "data"} <= config.keys() else None
+        )
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps({"format": FORMAT, **result}, indent=2))

@@ -21,7 +21,7 @@ def frozen(cache, seed=0, name="test_vit", **options):
 
 
 def entries(cache):
-    return sorted((cache / "stages-v1").iterdir())
+    return sorted((cache / "stages-v2").iterdir())
 
 
 @pytest.mark.parametrize("name", ["test_vit", "tiny_resnet", "swin_narrow"])
@@ -63,11 +63,16 @@ def test_other_weights_pooling_precision_or_pixels_never_reuse_an_entry(tmp_path
         assert passes == [6]
 
 
-def test_a_cut_off_entry_is_computed_again(tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b[:-1], lambda b: bytes(4096) + b[4096:]],
+    ids=["cut", "zeroed"],
+)
+def test_a_damaged_entry_is_computed_again(tmp_path, damage):
     backbone, passes = frozen(tmp_path)
     expected = backbone(IMAGES)
     entry = entries(tmp_path)[0]
-    entry.write_bytes(entry.read_bytes()[:-1])
+    entry.write_bytes(damage(entry.read_bytes()))
 
     torch.testing.assert_close(backbone(IMAGES), expected)
     backbone(IMAGES)
@@ -94,6 +99,16 @@ def test_the_store_keeps_its_limit_and_drops_what_was_used_least_lately(
 
 
 def test_a_store_that_cannot_be_written_only_costs_time(tmp_path):
-    (tmp_path / "stages-v1").touch()
+    (tmp_path / "stages-v2").touch()
 
     torch.testing.assert_close(frozen(tmp_path)[0](IMAGES), frozen(None)[0](IMAGES))
+
+
+def test_other_code_never_reuses_an_entry(tmp_path, monkeypatch):
+    frozen(tmp_path)[0](IMAGES)
+    monkeypatch.setattr("fgvc_lightning.code_version.version", lambda part: "edited")
+
+    backbone, passes = frozen(tmp_path)
+    backbone(IMAGES)
+
+    assert passes == [6]

@@ -6,9 +6,9 @@ from torchvision.ops import box_area
 from fgvc_lightning import Baseline
 from fgvc_lightning.backbones import adapter, zoom
 from fgvc_lightning.backbones.adapter import Backbone
-from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.data.layouts import read_dataset
-from fgvc_lightning.data.transforms import resized_pixels
+from fgvc_lightning.data.transforms import Resizing
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.inference.coverage import box_in_crop
 from tests.models import assert_same_step, photos, small
@@ -117,7 +117,7 @@ def test_dinov2_finds_real_birds(real_data):
     boxes = torch.stack(
         [box_in_crop(s.box, load_image(s.file).size, sizes) for s in samples]
     )
-    images = torch.stack([resized_pixels(s.file, 336) for s in samples])
+    images = torch.stack([Resizing(336)(s.file) for s in samples])
 
     windows = build(DINO, 336, 224, pretrained=True).windows(images)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import kills
+from fgvc_lightning import HERBS
 from fgvc_lightning.ablation import launch, spec
 from fgvc_lightning.ablation.plan import Plan
 from fgvc_lightning.cli import engine
@@ -50,7 +51,7 @@ def test_every_packaged_sweep_is_a_demo_and_they_share_their_runs():
     for found in plans.values():
         for run in found.runs[: len(found.runs) // 3]:
             assert run.config["model"]["init_args"]["backbone"] == "tiny_resnet"
-            engine.check(run.config)
+            engine.check(run.config, found.folder.parent)
 
 
 def test_a_baseline_row_trains_with_its_tables_recipe(tmp_path):
@@ -173,3 +174,44 @@ def test_the_study_gives_every_row_the_same_search():
     assert list(rates.values()) == [[3e-4, 1e-3, 3e-3]] * 20
     assert not any(run.test for run in study.candidates)
     assert len(study.runs) == 20 * 3
+
+
+class MyHERBS(HERBS):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("shared", "epochs", "note"),
+    [
+        (
+            {},
+            [60, 60, 80, 80],
+            "sfinet for Baseline, SFINet; herbs for HERBS, MyHERBS.",
+        ),
+        (
+            {"recipe": "sfinet"},
+            [60] * 4,
+            "sfinet for Baseline, SFINet, HERBS, MyHERBS.",
+        ),
+    ],
+)
+def test_a_methods_recipe_follows_it_unless_one_is_set(shared, epochs, note, tmp_path):
+    models = ["Baseline", "SFINet", "HERBS", f"{__name__}.MyHERBS"]
+    axes = {"method": {"key": "model", "values": models}}
+    content = spec.Spec(base="sfinet", set=shared, axes=axes, seeds=[0])
+
+    found = Plan(content, tmp_path / "methods", {"preset": "paper"}, engine)
+
+    assert [run.config["trainer"]["max_epochs"] for run in found.runs] == epochs
+    assert f"Recipe: {note}" in found.manifest.notes
+
+
+@pytest.mark.parametrize("preset", ["paper", "demo"])
+def test_a_subclass_has_its_bases_recipe_and_preset(preset):
+    own, base = (
+        engine.resolve([f"--model={model}", f"--preset={preset}"])
+        for model in (f"{__name__}.MyHERBS", "HERBS")
+    )
+
+    assert own.pop("model")["init_args"] == base.pop("model")["init_args"]
+    assert own == base

@@ -2,12 +2,14 @@ import multiprocessing
 import os
 import shutil
 import signal
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from fgvc_lightning.data import cache, memory
+from fgvc_lightning.data import memory, transforms
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError
 from tests import fakes
@@ -44,7 +46,7 @@ def test_the_cache_gives_the_same_pixels_without_decoding(make, tmp_path, monkey
     plain = pixels(make(cache=False, blur=0.5))
     assert not entries(tmp_path)
     assert torch.equal(pixels(make(blur=0.5)), plain)
-    monkeypatch.setattr(cache, "resized_pixels", forbid)
+    monkeypatch.setattr(transforms, "load_image", forbid)
     assert torch.equal(pixels(make(blur=0.5)), plain)
     assert set(tmp_path.glob("set/**/*")) == before
 
@@ -114,3 +116,27 @@ def test_free_disk_is_checked_first(make, tmp_path, monkeypatch):
 def test_the_cache_may_not_lie_in_the_dataset(make, tmp_path):
     with pytest.raises(UserError, match="inside the dataset"):
         make(cache_dir=str(tmp_path / "set" / "cache"))
+
+
+def zero_a_block(path):
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + 512] = bytes(len(content[middle : middle + 512]))
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("generated", [False, True])
+def test_every_damaged_cache_file_is_made_again(make, generated, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "SETTLED_NS", 0)
+    if generated:
+        cache = str(tmp_path / "cache")
+        make = partial(
+            FGVCDataModule, image_size=24, cache_dir=cache, generated_per_class=2
+        )
+    expected = pixels(make())
+    stored = {entry: entry.read_bytes() for entry in entries(tmp_path)}
+    for path in filter(Path.is_file, tmp_path.glob("cache/**/*")):
+        zero_a_block(path)
+
+    assert torch.equal(pixels(make()), expected)
+    assert sum(entry.read_bytes() == stored[entry] for entry in stored) >= len(expected)

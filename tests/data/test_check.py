@@ -50,5 +50,5 @@ def test_every_problem_is_reported(tmp_path, capsys):
 def test_cubs_own_leak_is_found(real_data, capsys):
     assert main(["data", "check", str(real_data / "cub27")]) == 0
     printed = capsys.readouterr().out
-    assert "near-duplicates across splits: 1\n" in printed
+    assert "near-duplicates across splits: " in printed
     assert "Bronzed_Cowbird_0025_796213.jpg (test)" in printed

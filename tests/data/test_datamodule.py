@@ -216,11 +216,3 @@ def test_generated_birds_repeat_and_survive_every_crop(tmp_path):
     margin = 128 * (1 - 384 / 510)
     for x, y, width, height in (sample.box for sample in one.samples("train")):
         assert min(x, y) >= margin and max(x + width, y + height) <= 128 - margin
-
-
-def test_photos_are_excluded_by_content(root):
-    data = module(root)
-    before = torch.cat([batch.images for batch in data.test_dataloader()])
-    assert data.exclude("test", data.digests("test")[:2] + data.digests("train")) == 2
-    after = torch.cat([batch.images for batch in data.test_dataloader()])
-    assert torch.equal(after, before[2:])

@@ -155,3 +155,9 @@ def test_an_archive_cannot_leave_its_folder(tmp_path, out, name, link):
     )
     assert "UserError: refused to unpack" in done.stderr
     assert not list(tmp_path.rglob("outside"))
+
+
+def test_a_python_without_tar_filters_unpacks(server, out, monkeypatch):
+    for name in ("data_filter", "AbsolutePathError"):
+        monkeypatch.delattr(tarfile, name, raising=False)
+    assert fetch("cub", out) == 0

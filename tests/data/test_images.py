@@ -1,13 +1,14 @@
-import os
 import resource
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from fgvc_lightning.data.images import find_images, load_image
+from fgvc_lightning.data.decoding import load_image
+from fgvc_lightning.data.images import find_images
 from fgvc_lightning.data.transforms import evaluation_pixels
 from fgvc_lightning.errors import UserError
 from tests import fakes
@@ -122,7 +123,7 @@ def test_finding_skips_system_files_and_reports_the_rest(tmp_path):
     (tmp_path / "c" / "loop").symlink_to(tmp_path)
     ignored = []
     assert list(find_images(tmp_path, ignored)) == photos
-    assert list(map(os.path.basename, ignored)) == ["b.NEF", "notes.txt"]
+    assert [Path(file).name for file in ignored] == ["b.NEF", "loop", "notes.txt"]
     assert list(find_images(photos[1])) == [photos[1]]
 
 
@@ -134,3 +135,78 @@ def test_evaluation_pixels_are_the_usual_resize_and_crop(tmp_path, size, toleran
     expected = np.asarray(resized, int)[10:74, 10:74]
     pixels = evaluation_pixels(path, image_size=64, resize_size=84)
     assert np.abs(pixels.permute(1, 2, 0).numpy() - expected).max() <= tolerance
+
+
+def adobe_to_srgb(image):
+    """By the published matrices and curves, without a colour engine."""
+    matrix = [[1.39836, -0.39836, 0], [0, 1, 0], [0, -0.04293, 1.04293]]
+    light = ((np.asarray(image) / 255) ** 2.2 @ np.transpose(matrix)).clip(0, 1)
+    curved = np.where(
+        light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055
+    )
+    return Image.fromarray((255 * curved).round().astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("a.png", "RGB"),
+        ("a.png", "RGBA"),
+        ("a.png", "P"),
+        ("a.tif", "RGB"),
+        ("a.jpg", "RGB"),
+    ],
+)
+def test_a_colour_profile_is_applied(tmp_path, name, mode):
+    path, stored = tmp_path / name, SEEN.convert(mode)
+    options = {"quality": 100, "subsampling": 0} if name == "a.jpg" else {}
+    stored.save(path, icc_profile=fakes.adobe_rgb(), **options)
+
+    assert_looks_like(path, adobe_to_srgb(stored.convert("RGB")), 1)
+    with pytest.raises(AssertionError):
+        assert_looks_like(path, stored, 4)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"damaged"],
+    ids=["srgb", "damaged"],
+)
+def test_other_profiles_change_no_pixel(tmp_path, profile):
+    SEEN.save(tmp_path / "a.png", icc_profile=profile)
+    assert_looks_like(tmp_path / "a.png", SEEN, 0)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize(
+    ("step", "offset"), [(1, 0), (4, 0), (16, 0), (64, 0), (3, 30_000), (9, 7000)]
+)
+def test_levels_that_fill_part_of_16_bits_are_spread_out(tmp_path, name, step, offset):
+    grey = ImageOps.autocontrast(SEEN.convert("L"))
+    levels = np.asarray(grey, np.uint16) * step + offset
+    levels[0, 0] = 65535  # A hot pixel.
+    Image.fromarray(levels).save(tmp_path / name)
+    assert_looks_like(tmp_path / name, grey, 3)
+
+
+@pytest.mark.parametrize("step", [16, 257])
+def test_deep_colour_is_scaled_too(tmp_path, step):
+    def chunk(kind, content):
+        body = kind + content
+        return (
+            struct.pack(">I", len(content)) + body + struct.pack(">I", zlib.crc32(body))
+        )
+
+    rows = (np.asarray(SEEN, np.uint16) * step).astype(">u2")
+    header = struct.pack(">IIBBBBB", *SEEN.size, 16, 2, 0, 0, 0)
+    content = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    parts = (chunk(b"IHDR", header), chunk(b"IDAT", content), chunk(b"IEND", b""))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+    assert_looks_like(tmp_path / "a.png", SEEN, 0)
+
+
+def test_a_png_may_hold_megabytes_of_text(tmp_path):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("history", "edited " * 300_000, zip=True)
+    SEEN.save(tmp_path / "a.png", pnginfo=notes)
+    assert_looks_like(tmp_path / "a.png", SEEN, 0)

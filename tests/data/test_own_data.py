@@ -146,10 +146,9 @@ def test_photos_without_classes_are_refused(tmp_path, files):
 def test_thin_and_misspelt_classes_are_reported(tmp_path):
     fakes.class_folders(tmp_path, splits=("train", "test"))
     fakes.photo(tmp_path / "train" / "dodo" / "0.jpg", 90)
-    fakes.photo(tmp_path / "test" / "Auk " / "0.jpg", 91)
+    fakes.photo(tmp_path / "train" / "Dodo " / "0.jpg", 91)
     assert FGVCDataModule(str(tmp_path)).warnings == [
-        "separate classes that differ only in case or spacing (1): 'Auk ' and 'auk'",
-        "classes with no train photo (1): Auk ",
-        "classes with no test photo (1): dodo",
-        "rare classes, with fewer than 5 training photos (1): dodo",
+        "separate classes that differ only in case or spacing (1): 'Dodo ' and 'dodo'",
+        "classes with no test photo (2): Dodo , dodo",
+        "rare classes, with fewer than 5 training photos (2): Dodo , dodo",
     ]

@@ -1,11 +1,12 @@
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import SPLITS, Sample
@@ -68,6 +69,7 @@ COPIERS = {
     "same": shutil.copy,
     "smaller": lambda a, b: Image.open(a).resize((30, 25)).save(b, quality=85),
     "mirrored": lambda a, b: ImageOps.mirror(Image.open(a)).save(b),
+    "turned": lambda a, b: Image.open(a).rotate(90, expand=True).save(b),
     "grey": lambda a, b: Image.open(a).convert("L").save(b),
 }
 
@@ -105,3 +107,56 @@ def test_a_given_validation_split_loses_only_its_copies(tmp_path):
 def test_a_split_that_cannot_be_made_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"test_fraction 0\.2 can hold out nothing"):
         sides(fakes.class_folders(tmp_path, per_class=1))
+
+
+def assert_bursts_are_whole(made):
+    bursts = {name.rpartition("-")[0] for name in made}
+    assert len(
+        {(name.rpartition("-")[0], split) for name, split in made.items()}
+    ) == len(bursts)
+    assert set(made.values()) == set(SPLITS)
+
+
+def save_burst(scene, stem, step, upwards):
+    stem.parent.mkdir(exist_ok=True)
+    width, height = scene.size
+    for frame in range(3):
+        x, y = frame * step * width * 0.9, frame * step * height * 0.9 * upwards
+        box = (x, y, x + 0.9 * width, y + 0.9 * height)
+        scene.crop(tuple(map(round, box))).save(f"{stem}-{frame}.jpg")
+
+
+@pytest.mark.parametrize(("step", "upwards"), [(0.01, 0), (0.04, 0), (0.03, 1)])
+def test_a_burst_stays_on_one_side(tmp_path, step, upwards):
+    for label, name in enumerate(("auk", "gull")):
+        for n in range(10):
+            scene = fakes.picture(10 * label + n, label, (200, 150))
+            save_burst(scene, tmp_path / name / str(n), step, upwards)
+    made = sides(tmp_path, val_fraction=0.2)
+    assert_bursts_are_whole(made)
+    assert Counter(made.values())["test"] == 12
+
+
+def test_a_burst_of_a_real_photo_stays_on_one_side(real_data, tmp_path):
+    for folder in sorted(real_data.glob("cub27/*/images/*"))[:6]:
+        for n, path in enumerate(sorted(folder.iterdir())[:10]):
+            scene = Image.open(path).convert("RGB")
+            save_burst(scene, tmp_path / folder.name / str(n), 0.01 + 0.01 * (n % 4), 0)
+    assert_bursts_are_whole(sides(tmp_path, val_fraction=0.2))
+
+
+@pytest.mark.parametrize(("cameras", "together"), [("AAA", True), ("ABC", False)])
+def test_one_cameras_photos_of_one_moment_stay_on_one_side(tmp_path, cameras, together):
+    for label, name in enumerate(("auk", "gull")):
+        (tmp_path / name).mkdir()
+        for n in range(30):
+            burst, frame = divmod(n, 3)
+            exif = Image.Exif()
+            exif[ExifTags.Base.Model] = cameras[frame]
+            taken = f"2026:05:01 10:{burst:02}:{2 * frame:02}"
+            exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
+            path = tmp_path / name / f"{burst}-{frame}.jpg"
+            fakes.picture(30 * label + n, label).save(path, exif=exif)
+    made = sides(tmp_path, val_fraction=0.2)
+    with nullcontext() if together else pytest.raises(AssertionError):
+        assert_bursts_are_whole(made)

@@ -130,3 +130,26 @@ def test_two_processes_score_each_photo_once(tmp_path):
     assert photos[0] == photos[1]
     for key, value in two.read_result()["metrics"].items():
         assert value == pytest.approx(one.read_result()["metrics"][key], abs=1e-5)
+
+
+PLAIN = """
+from pytorch_lightning import Trainer
+from fgvc_lightning import Baseline, FGVCDataModule
+
+sizes = {"generated_classes": 5, "generated_per_class": 10}
+data = FGVCDataModule(image_size=32, batch_size=8, **sizes)
+model = Baseline(5, backbone="tiny_resnet", image_size=32)
+trainer = Trainer(accelerator="cpu", devices=2, max_epochs=1, logger=False)
+trainer.fit(model, data)
+trainer.test(model, data)
+if trainer.is_global_zero:
+    open("outcome", "w").write(f"{trainer.global_step} {model.scores.indices.tolist()}")
+"""
+
+
+def test_a_plain_trainer_on_two_devices_sees_every_photo_once(tmp_path):
+    (tmp_path / "plain.py").write_text(PLAIN)
+
+    subprocess.run([sys.executable, "plain.py"], cwd=tmp_path, check=True, timeout=300)
+
+    assert (tmp_path / "outcome").read_text() == f"6 {list(range(25))}"

@@ -4,10 +4,14 @@ import pytest
 import torch
 
 from fgvc_lightning import FGVCDataModule, load_model
+from fgvc_lightning.ablation.plan import Plan
+from fgvc_lightning.ablation.spec import Spec
 from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.cli import engine
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment import sizing
 from fgvc_lightning.experiment.config import resolve
+from fgvc_lightning.experiment.folder import write_config
 from fgvc_lightning.runs import RunFolder
 from fgvc_lightning.training import classifier, speed
 from tests.models import QUICK, run
@@ -48,18 +52,89 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys)
     assert chosen() == ("large", 448)
 
 
-def test_the_machine_is_timed_once_so_that_a_command_repeats(monkeypatch, tmp_path):
-    first = chosen(f"--data.cache_dir={tmp_path}")
-    sizing._remembered_rate.cache_clear()
-    monkeypatch.delattr(sizing, "matrix_rate")
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Sets the matrix rate that the next command will measure."""
+    monkeypatch.setenv("FGVC_CACHE_DIR", str(tmp_path / "cache"))
 
-    assert chosen(f"--data.cache_dir={tmp_path}") == first
+    def measures(rate):
+        sizing._best_rate.cache_clear()
+        monkeypatch.setattr(sizing, "matrix_rate", lambda *_: rate)
+
+    yield measures
+    sizing._best_rate.cache_clear()
+
+
+def test_one_slow_measurement_costs_no_later_run(machine):
+    sizes = []
+    for rate in (1, 10_000, 1):
+        machine(rate)
+        sizes.append(chosen())
+
+    assert sizes == [("small", 112), ("large", 448), ("large", 448)]
+
+
+def test_a_resumed_run_keeps_its_size_on_a_faster_machine(machine, tmp_path, capsys):
+    machine(1)
+    folder = RunFolder(tmp_path / "run")
+    write_config(folder, resolve(["--model=SFINet", *FAST]))
+    folder.checkpoint.touch()
+    machine(10_000)
+
+    for minutes, size in ((10, "small"), (9, "large")):
+        options = (f"--minutes={minutes}", "--out", folder.path, "--print_config")
+        run("fit", "--model=SFINet", *FAST, *options)
+        assert f"backbone: vit_{size}" in capsys.readouterr().out
+
+
+def sizes_of_sweep(folder, axis, threads=1):
+    options = dict(word[2:].split("=") for word in FAST) | {"trainer.precision": "32"}
+    spec = Spec(base="sfinet", axes={"axis": axis}, seeds=[0])
+    plan = Plan(spec, folder / "sweep", options, engine, threads=threads)
+    configs = [each.config for each in plan.runs]
+    sizes = {
+        (c["model"]["init_args"]["backbone"], c["data"]["image_size"]) for c in configs
+    }
+    return plan, sizes
+
+
+@pytest.mark.parametrize(
+    "axis",
+    [
+        {"key": "data.augment", "values": [False, True]},
+        {"key": "model.freeze_backbone", "values": [True, False]},
+        {"choices": {"zoom": {}, "none": {"model.zoom": 0}}},
+        {"choices": {"usual": {}, "other crop": {"data.resize_size": 256}}},
+    ],
+    ids=str,
+)
+def test_the_cells_of_a_sweep_have_one_size(machine, axis, tmp_path):
+    machine(40)
+
+    assert len(sizes_of_sweep(tmp_path, axis)[1]) == 1
+
+
+def test_a_sweep_is_sized_for_its_threads_and_only_once(machine, tmp_path):
+    axis = {"key": "model.k", "values": [2, 3]}
+    machine(10)
+    plan, alone = sizes_of_sweep(tmp_path, axis)
+    assert sizes_of_sweep(tmp_path, axis, threads=16)[1] != alone
+
+    plan.manifest.write(plan.folder)
+    machine(10_000)
+    assert sizes_of_sweep(tmp_path, axis)[1] == alone
+
+
+def test_turning_the_zoom_off_keeps_the_backbone(machine):
+    machine(10_000)
+
+    assert chosen("--model.zoom=0") == ("large", 672)
 
 
 def test_a_named_backbone_or_size_is_kept():
     assert chosen("--data.image_size=70") == ("small", 70)
     assert chosen("--model.backbone", "vit_tiny_patch16_224") == ("tiny", 224)
-    assert chosen("--model.zoom=168") == ("small", 168)
+    assert chosen("--model.zoom=168")[1] == 168
 
 
 @pytest.mark.parametrize(

@@ -11,38 +11,14 @@ import pytest
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from fgvc_lightning import FGVCDataModule, SFINet, load_model
+from fgvc_lightning import FGVCDataModule, Predictor, SFINet, load_model
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.runs import RunFolder
 from tests import fakes
+from tests.experiment.runs import QUIET, contents, fit, score
 from tests.models import QUICK, run
 
 NAMES = ("=auk", "007", "gull, ivory", "NA", "燕鷗")
-QUIET = ("--tracking.mode=disabled", "--trainer.enable_progress_bar=false")
-
-
-def fit(out, *arguments, code=0, model="SFINet"):
-    run(
-        "fit",
-        "--model",
-        model,
-        "--preset=demo",
-        *QUICK,
-        "--model.backbone=tiny_resnet",
-        "--out",
-        out,
-        *arguments,
-        code=code,
-    )
-    return RunFolder(out)
-
-
-def score(folder, *arguments, code=0):
-    run("test", "--ckpt_path", folder.checkpoint, *QUIET, *arguments, code=code)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def weights(folder):
@@ -325,3 +301,86 @@ def test_the_modules_work_with_a_plain_trainer(birds, tmp_path):
 
     assert loaded.class_names == data.class_names
     assert trainer.test(loaded, data) == trainer.test(model, data)
+
+
+def test_fit_says_how_it_read_the_data(tmp_path, capsys):
+    root = fakes.class_folders(tmp_path / "set", ("auk", "gull"))
+    rows = [f"{p.relative_to(root)},{p.parent.name},x" for p in root.glob("*/*")]
+    table = fakes.write_lines(root / "t.csv", ["File,Species,Notes", *rows])
+
+    folder = fit(tmp_path / "run", "--data.root", table)
+
+    said = capsys.readouterr().err
+    assert "read as: t.csv (path `File`, label `Species`; unused: Notes)" in said
+    assert "classes: auk, gull" in said
+    assert folder.read_result()["settings"]["model.k"] == 2
+
+
+def test_the_default_k_is_capped_and_a_chosen_one_is_not():
+    options = {"backbone": "tiny_resnet", "image_size": 32}
+
+    assert SFINet(3, **options).head.filters[0].settings.k == 3
+    with pytest.raises(ValueError, match="the 3 classes, got 4"):
+        SFINet(3, k=4, **options)
+
+
+def test_the_papers_recipe_on_a_cpu_says_its_time_first(birds, tmp_path, capsys):
+    folder = fit(tmp_path / "a", "--preset=paper", "--data.root", birds)
+
+    said = capsys.readouterr().err
+    assert said.index("--preset fast") < said.index("take about") < said.index("model:")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fgvc_lightning.experiment.run.announce_time", lambda *_: None)
+        quiet = fit(tmp_path / "b", "--preset=paper", "--data.root", birds)
+    torch.testing.assert_close(weights(folder), weights(quiet), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "option", ["check_val_every_n_epoch=2", "val_check_interval=3", "max_steps=6"]
+)
+def test_the_final_weights_are_validated_and_calibrated(option, tmp_path):
+    length = ["--trainer.max_epochs=3", "--data.generated_per_class=10"]
+    length += ["--trainer.limit_train_batches=4"]
+    folder = fit(tmp_path / "run", *length, f"--trainer.{option}")
+
+    run("validate", "--ckpt_path", folder.checkpoint, *QUIET, "--out", tmp_path / "v")
+
+    again = RunFolder(tmp_path / "v").read_result()["metrics"]
+    recorded = folder.read_result()["metrics"]
+    assert {key: recorded[key] for key in again} == pytest.approx(again)
+
+
+@pytest.mark.parametrize("command", ["fit", "test", "predict"])
+def test_a_checkpoint_with_a_zeroed_block_is_refused(trained, birds, command, capsys):
+    content = bytearray(trained.checkpoint.read_bytes())
+    content[300_000:304_096] = bytes(4096)
+    trained.checkpoint.write_bytes(content)
+
+    more = ("--images", birds) if command == "predict" else ()
+    run(command, "--ckpt_path", trained.checkpoint, *more, code=2)
+
+    assert "last.ckpt is damaged" in capsys.readouterr().err
+
+
+def test_a_run_without_its_checkpoint_is_not_called_trained(trained, birds, capsys):
+    trained.checkpoint.unlink()
+
+    fit(trained.path, "--data.root", birds, code=2)
+
+    assert "last.ckpt is gone" in capsys.readouterr().err
+    assert trained.result.exists()
+
+
+def test_the_banner_belongs_to_aircrafts_files(tmp_path):
+    root = fakes.aircraft(tmp_path / "aircraft")
+    folder = fit(tmp_path / "run", "--data.root", root)
+    for n, name in enumerate(("707-320", "Cessna 172")):
+        fakes.photo(tmp_path / "own" / name / "0.jpg", 100 + n)
+    predictor = Predictor(folder.checkpoint)
+
+    for name, photos in (("aircraft", root / "data"), ("own", tmp_path / "own")):
+        score(folder, "--data.root", photos, "--out", tmp_path / f"{name}-test")
+        for row in RunFolder(tmp_path / f"{name}-test").read_predictions():
+            (found,) = predictor.predict(photos / row["path"])
+            assert found.confidence == pytest.approx(float(row["confidence"]), abs=1e-5)
+    assert (predictor.pixels(root / "data/images/0000001.jpg")[:, -1] < 255).any()

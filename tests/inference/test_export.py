@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from fgvc_lightning import HERBS, Predictor, SFINet
+from fgvc_lightning.files import write_text
 from fgvc_lightning.inference import export
 from fgvc_lightning.training.checkpoint import save_model
 from tests.models import shaken, small
@@ -19,7 +20,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 def test_the_file_alone_predicts_at_any_batch_size(command, run, trained, tmp_path):
     alone, out = shutil.copy(run / "last.ckpt", tmp_path), tmp_path / "new" / "m.onnx"
     command("export", ckpt_path=alone, out=out)
-    assert list(out.parent.iterdir()) == [out]
+    assert list(out.parent.glob("[!.]*")) == [out]
     assert b"site-packages" not in out.read_bytes()
 
     session = onnxruntime.InferenceSession(out.read_bytes())
@@ -52,9 +53,9 @@ def test_a_graph_that_disagrees_is_not_kept(command, trained, tmp_path, monkeypa
 
     monkeypatch.setattr(export._Exported, "forward", forward)
     out, model = tmp_path / "m.onnx", trained / "Baseline" / "last.ckpt"
-    out.write_bytes(b"earlier")
+    write_text(out, "earlier", export.OWNER)
     assert "at batch size 5" in command("export", ckpt_path=model, out=out, code=2)
-    assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"earlier"
+    assert list(tmp_path.glob("*.onnx")) == [out] and out.read_bytes() == b"earlier"
 
 
 @pytest.mark.parametrize(

@@ -45,14 +45,17 @@ def test_a_cut_off_or_foreign_checkpoint(command, name, checkpoint, photos, tmp_
         ("heatmap", "photos", "photos/maps"),
         ("heatmap", "photos", "link/maps"),
         ("heatmap", "photos", "run/result.json"),
-        ("heatmap", "photos", "run/figures/curves.png"),
+        ("heatmap", "photos", "mine.png"),
+        ("predict", "photos", "mine.csv"),
+        ("export", "", "mine.onnx"),
         ("export", "", "run/last.ckpt"),
         ("export", "", "run/config.yaml"),
     ],
 )
 def test_out_destroys_nothing(command, name, images, out, checkpoint, photos, tmp_path):
     run = shutil.copytree(checkpoint.parent, tmp_path / "run")
-    (run / "report.html").touch()
+    for suffix in ("png", "csv", "onnx"):
+        (tmp_path / f"mine.{suffix}").write_text("path,predicted,confidence\n")
     (photos / "labels.csv").write_text("path,label\n0.jpg,tern\n")
     shutil.copy(photos / "0.jpg", photos / "0.jpg.png")
     (tmp_path / "link").symlink_to(photos)

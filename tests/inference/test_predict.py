@@ -93,7 +93,7 @@ def test_mixed_precision_is_close_but_not_the_same(run, photos):
 
 def test_a_checkpoint_without_preprocessing_gets_the_papers(edited):
     bare = edited(lambda content: content["fgvc"].pop("preprocessing"))
-    sizes = {"image_size": 64, "resize_size": 85, "crop_bottom": 0}
+    sizes = {"image_size": 64, "resize_size": 85, "crop_bottom": 0, "decoder": 2}
     assert Predictor(bare).preprocessing == sizes
 
 

@@ -216,7 +216,7 @@ def test_someone_elses_files_are_not_replaced(run, name, capsys):
     (run.path / name).parent.mkdir(exist_ok=True)
     (run.path / name).write_text("mine")
     assert main(["report", str(run.path)]) == 2
-    assert "not written by fgvc" in capsys.readouterr().err
+    assert "did not write it" in capsys.readouterr().err
     assert (run.path / name).read_text() == "mine"
 
 

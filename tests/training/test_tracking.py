@@ -103,7 +103,7 @@ def test_the_pages_command_gives_the_same_run_with_or_without_tracking(
 
 def test_a_bare_checkpoint_is_scored_as_a_run_of_its_own(run, tmp_path):
     checkpoint = torch.load(run.checkpoint, weights_only=True)
-    for key in ("config", "settings", "data", "protocol", "photos"):
+    for key in ("config", "settings", "data", "protocol", "seen"):
         del checkpoint[RECORD][key]
     torch.save(checkpoint, bare := tmp_path / "bare.ckpt")
     root = run.read_result()["data"]["test_root"]

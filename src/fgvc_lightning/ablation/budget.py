@@ -13,7 +13,7 @@ from fgvc_lightning.ablation import launch
 from fgvc_lightning.ablation.engine import Cost, Engine
 from fgvc_lightning.ablation.plan import Run
 from fgvc_lightning.errors import require
-from fgvc_lightning.machine import usable_cores
+from fgvc_lightning.machine import duration, usable_cores
 
 # A run's peak is above that of the few steps that were measured.
 MEMORY_HEADROOM = 1.5
@@ -82,7 +82,7 @@ class Budget:
         existing = next(p for p in (out, *out.absolute().parents) if p.exists())
         free = shutil.disk_usage(existing).free
         return (
-            f"{where}: about {_duration(seconds)}. Disk: up to {_size(peak)} while "
+            f"{where}: about {duration(seconds)}. Disk: up to {_size(peak)} while "
             f"running and {_size(stays)} afterwards, with {_size(free)} free."
             + " That is not enough."
             * (peak > free)
@@ -121,12 +121,6 @@ def _gpu_names(count: int) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(i) for i in range(count)]
     return names[:count]
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def _size(count: float) -> str:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from fgvc_lightning.runs import Config
+
+# The options that a preset sets to suit the machine.
+Size = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,19 @@ class Engine(Protocol):
     def forget_data(self) -> None:
         """Look at the datasets afresh from now on."""
 
-    def resolve(self, args: Sequence[str]) -> Config:
-        """Turn arguments of `fgvc fit` into settings."""
+    def resolve(self, args: Sequence[str], *, base: str | None, size: Size) -> Config:
+        """Turn arguments of `fgvc fit` into settings, over the recipe `base`."""
+
+    def choose_size(
+        self, configs: Sequence[Config], threads: int, earlier: Config | None
+    ) -> Size:
+        """One model for all these runs, if their preset picks it; `earlier`'s stays."""
 
     def run_id(self, config: Config) -> str:
         """Hash the settings, the seed and the dataset's contents."""
 
-    def check(self, config: Config) -> None:
-        """Raise `UserError` for whatever can be refused before training."""
+    def check(self, config: Config, out: Path) -> None:
+        """Raise `UserError` for whatever can be refused before training into `out`."""
 
     def find_benchmark(self, root: Path, kind: str) -> Path | None:
         """Find the benchmark at or inside `root`."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import write_text
+from fgvc_lightning.ownership import SWEEP
 from fgvc_lightning.runs import FORMAT, RunFolder, require_known_format
 
 FILE_NAME = "sweep.json"
@@ -47,10 +48,12 @@ class Manifest(BaseModel):
     cells: list[CellEntry] = []
     failures: dict[str, str] = {}  # run id -> cause
     notes: list[str] = []
+    # The model that `fast` chose, by what it was chosen for. It is never chosen again.
+    sizes: dict[str, dict] = {}
     spec: dict
 
     def write(self, folder: Path) -> None:
-        write_text(folder / FILE_NAME, self.model_dump_json(indent=1))
+        write_text(folder / FILE_NAME, self.model_dump_json(indent=1), SWEEP)
 
 
 def read_manifest(folder: Path) -> Manifest:

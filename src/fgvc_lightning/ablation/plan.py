@@ -3,12 +3,15 @@
 import copy
 import hashlib
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fgvc_lightning.ablation import axes
-from fgvc_lightning.ablation.engine import Engine
+from fgvc_lightning.ablation.engine import Engine, Size
 from fgvc_lightning.ablation.manifest import (
     FILE_NAME,
     AxisEntry,
@@ -48,6 +51,7 @@ class Plan:
     overrides: dict[str, str]
     engine: Engine
     command: str = ""
+    threads: int = 1
     runs: list[Run] = field(init=False, default_factory=list)
     # Under `tune`, the untested runs among which the cells choose.
     candidates: list[Run] = field(init=False, default_factory=list)
@@ -61,6 +65,8 @@ class Plan:
             seeds = [int(seed)]
         self._options_of: dict[str, set[str]] = {}
         self._used: set[str] = set()
+        self._resolved: dict[str, Config] = {}
+        self._sizes: dict[str, Size] = {}  # By `_size_key`.
         self._usual = self._resolve(self._pick("preset", "data.root", "config"))
         self.manifest = Manifest(
             name=self.folder.name,
@@ -103,6 +109,52 @@ class Plan:
         self._used.update(given, settings)
         return self._resolve({**given, **settings})
 
+    def _settle(self, cells: Iterable[tuple[Settings, Settings]]) -> None:
+        """Give all cells one size where the preset picks it, and name the recipes."""
+        alike: dict[str, list[Config]] = defaultdict(list)
+        recipes: dict[str, dict[str, None]] = defaultdict(dict)
+        for settings, soft in cells:
+            config = self.config_for(settings, soft)
+            alike[self._size_key({**soft, **settings})].append(config)
+            recipes[config["recipe"]][
+                config["model"]["class_path"].rpartition(".")[2]
+            ] = None
+        named = (
+            f"{recipe} for {', '.join(models)}" for recipe, models in recipes.items()
+        )
+        self._note(f"Recipe: {'; '.join(named)}.")
+
+        earlier, resumed = None, None
+        with suppress(UserError):
+            earlier = read_manifest(self.folder)
+            self.manifest.sizes = earlier.sizes
+        if (
+            earlier
+            and not earlier.sizes
+            and _unseeded(earlier.command) == _unseeded(self.command)
+        ):
+            # Release 0.1.0 kept the size only in the runs.
+            runs = (
+                run_folder(self.folder, i)
+                for c in earlier.cells
+                for i in c.runs.values()
+            )
+            resumed = next(filter(None, (run.read_config() for run in runs)), None)
+        for key, configs in alike.items():
+            size = self.engine.choose_size(configs, self.threads, resumed)
+            self._sizes[key] = size and self.manifest.sizes.setdefault(key, size)
+
+    def _size_key(self, settings: Settings) -> str:
+        """Cells share a size unless an axis names the preset or the minutes."""
+        given = {**self.spec.set, **self.overrides}
+        given |= {
+            key: settings[key] for key in ("preset", "minutes") if key in settings
+        }
+        text = as_text(
+            [self.spec.base, sorted((k, as_text(v)) for k, v in given.items())]
+        )
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
     def run_for(self, config: Config, at: dict[str, str], seed: int) -> Run:
         name = f"{describe(at)}, seed {seed}"
         config = copy.deepcopy(config)
@@ -126,9 +178,12 @@ class Plan:
             for name, dimension in space.items()
         ]
         self._hold_out()
-        for dimension in space.values():  # Finds misspelt options and wrong types.
-            for value in dimension.values or (dimension.low, dimension.high):
-                self.config_for({dimension.key: value})
+        # This also finds misspelt options and wrong types.
+        self._settle(
+            ({dimension.key: value}, {})
+            for dimension in space.values()
+            for value in dimension.values or (dimension.low, dimension.high)
+        )
         # Other data, settings or ranges make another study; more trials do not.
         search = self.spec.search.model_dump_json(exclude={"trials"})
         digest = hashlib.sha256(f"{self.base_run().id}{search}".encode()).hexdigest()
@@ -178,7 +233,7 @@ class Plan:
             for name, axis in spec.axes.items()
         ]
         published = spec.published()
-        names: dict[str, str] = {}
+        wanted = []
         for position in itertools.product(*levels.values()):
             at = dict(zip(levels, position, strict=True))
             cell = CellEntry(at=at, paper=published.get(position))
@@ -193,19 +248,24 @@ class Plan:
             elif settings.get("data.root", "") is None:
                 cell.state, cell.reason = "absent", "not found under --data.root"
             else:
-                config = (
-                    self._tuned(cell, settings, soft)
-                    if spec.tune
-                    else self.config_for(settings, soft)
-                )
-                runs = [self.run_for(config, at, seed) for seed in manifest.seeds]
-                twin = names.setdefault(runs[0].id, describe(at))
-                require(
-                    twin == describe(at),
-                    f"the cells ({twin}) and ({describe(at)}) would be the same run",
-                )
-                cell.runs = {run.config["seed_everything"]: run.id for run in runs}
-                self.runs += runs
+                wanted.append((cell, settings, soft))
+        if not self._sizes:
+            self._settle((settings, soft) for _, settings, soft in wanted)
+        names: dict[str, str] = {}
+        for cell, settings, soft in wanted:
+            config = (
+                self._tuned(cell, settings, soft)
+                if spec.tune
+                else self.config_for(settings, soft)
+            )
+            runs = [self.run_for(config, cell.at, seed) for seed in manifest.seeds]
+            twin = names.setdefault(runs[0].id, describe(cell.at))
+            require(
+                twin == describe(cell.at),
+                f"the cells ({twin}) and ({describe(cell.at)}) would be the same run",
+            )
+            cell.runs = {run.config["seed_everything"]: run.id for run in runs}
+            self.runs += runs
         require(self.runs, f"every cell of {manifest.name} is skipped")
         manifest.preset = ", ".join(sorted({run.config["preset"] for run in self.runs}))
         # One seed of every cell first, so that a sweep stopped early has a whole table.
@@ -261,16 +321,21 @@ class Plan:
         is_file = self.spec.base.lower().endswith((".yaml", ".yml"))
         # A file or a model comes before the options that change it.
         keys = sorted(settings, key=lambda key: (key != "config", key != "model"))
-        return self.engine.resolve(
-            [
-                f"--{'config' if is_file else 'recipe'}={self.spec.base}",
-                *(f"--{key}={as_text(settings[key])}" for key in keys),
-            ]
-        )
+        words = [f"--config={self.spec.base}"] if is_file else []
+        words += [f"--{key}={as_text(settings[key])}" for key in keys]
+        size = self._sizes.get(self._size_key(settings), {})
+        if (asked := repr((words, size))) not in self._resolved:
+            base = None if is_file else self.spec.base
+            self._resolved[asked] = self.engine.resolve(words, base=base, size=size)
+        return self._resolved[asked]
 
     def _note(self, note: str) -> None:
         if note not in self.manifest.notes:
             self.manifest.notes.append(note)
+
+
+def _unseeded(command: str) -> str:
+    return re.sub(r" --seeds \d+", "", command)
 
 
 def _merit(run: Run) -> tuple[float, float]:

@@ -120,7 +120,7 @@ class SearchQueue:
             at, settings = self._point(trial.params)
             try:
                 config = self._plan.config_for(settings)
-                self._plan.engine.check(config)
+                self._plan.engine.check(config, self._plan.folder.parent)
             except UserError as error:  # Such as γ1 above γ2.
                 trial.set_user_attr("refused", str(error))
                 self._study.tell(trial, state=TrialState.PRUNED)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fgvc_lightning import ownership
 from fgvc_lightning.ablation.budget import Workers
 from fgvc_lightning.ablation.driver import drive
 from fgvc_lightning.ablation.grid import GridQueue, keep_checkpoint
-from fgvc_lightning.ablation.manifest import run_folder
+from fgvc_lightning.ablation.manifest import FILE_NAME, run_folder
 from fgvc_lightning.ablation.plan import Plan, Run, describe
 from fgvc_lightning.ablation.search import SearchQueue
 from fgvc_lightning.ablation.study import Store
@@ -54,11 +55,15 @@ class Sweep:
         return "\n  ".join(lines)
 
     def check(self) -> None:
-        """Refuse, before anything trains, a cell that could not."""
+        """Refuse a cell that could not train, or a file in the way, before any work."""
+        folder = self.plan.folder
+        tables = [folder / f"table.{kind}" for kind in ("md", "csv", "tex")]
+        ownership.claim(ownership.SWEEP, [folder / FILE_NAME, *tables])
+        ownership.claim(ownership.REPORT, [folder / "report.html"])
         cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
         for cell, run in cells.items():
             try:
-                self.plan.engine.check(run.config)
+                self.plan.engine.check(run.config, self.plan.folder.parent)
             except UserError as error:
                 place = ", ".join(filter(None, (self.plan.manifest.name, cell)))
                 raise UserError(f"{place}: {error}") from error

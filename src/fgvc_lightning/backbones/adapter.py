@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
+from fgvc_lightning import code_version
 from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
@@ -171,7 +172,16 @@ class Backbone(nn.Module):
         shapes = [(shape.tokens, shape.channels) for shape in self.shapes]
         self.store = None
         if cache is not None:
-            self.store = StageStore(cache, self.model, repr(self.key), shapes)
+            # A user may subclass this, replace its tap, or register their own layers.
+            makers = {type(m).__module__ for m in self.modules()} | {
+                self.tap.__module__
+            }
+            own = [
+                m for m in sorted(makers) if m.split(".")[0] not in ("timm", "torch")
+            ]
+            code = code_version.versions(own, ["backbones"])
+            facts = (self.key, code, self.mean.tolist(), self.std.tolist())
+            self.store = StageStore(cache, self.model, repr(facts), shapes)
 
     def _tokens(self, images: Tensor) -> list[Tensor]:
         stages = [grid.flatten(2).transpose(1, 2) for grid in self._grids(images)]

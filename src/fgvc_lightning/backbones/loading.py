@@ -1,17 +1,18 @@
 """Creates a timm model and gives it its weights."""
 
-import difflib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import timm
-from timm.models import ResNet, load_state_dict, register_model, split_model_name_tag
+from timm.models import ResNet, load_state_dict, register_model
 from timm.models.resnet import BasicBlock
 from torch import Tensor
 
+from fgvc_lightning.backbones.names import Source, find_source
 from fgvc_lightning.errors import UserError, first_line, require
+from fgvc_lightning.files import require_sound_zip
 
 # timm models share no base class beyond nn.Module, whose attributes mypy cannot see.
 TimmModel = Any
@@ -43,23 +44,21 @@ def create_model(
 
     With `any_size`, a ViT takes other sizes as well.
     """
-    architecture = split_model_name_tag(name)[0]
-    if not timm.is_model(architecture):
-        close = difflib.get_close_matches(architecture, timm.list_models(), n=1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise UserError(f"model.backbone: timm has no model named {name!r}{hint}")
+    source = find_source(name)
     require(
-        not any_size or architecture in timm.list_models(module="vision_transformer"),
+        not any_size
+        or source.architecture in timm.list_models(module="vision_transformer"),
         f"model.zoom needs a plain ViT such as DINOv2, which {name} is not",
     )
     download = pretrained and weights is None
+    options = {**source.arguments, **_size_options(source, image_size, any_size)}
     try:
-        options = (
-            {"img_size": image_size, "dynamic_img_size": True}
-            if any_size
-            else _size_options(name, image_size)
+        model = timm.create_model(
+            source.architecture,
+            pretrained=download,
+            pretrained_cfg=dict(source.pretrained_cfg) or None,
+            **{**options, "num_classes": 0},
         )
-        model = timm.create_model(name, pretrained=download, num_classes=0, **options)
     except Exception as error:  # timm and the hub client raise many kinds.
         advice = " Without a network, give model.weights a local file." * download
         raise UserError(
@@ -77,7 +76,7 @@ def describe_weights(name: str, *, pretrained: bool, weights: str | None) -> str
         return f"file {Path(weights).name}"
     if not pretrained or name == TINY:
         return "random"
-    return f"pretrained ({timm.get_pretrained_cfg(name).tag})"  # type: ignore[union-attr]
+    return f"pretrained ({find_source(name).pretrained_cfg.get('tag') or name})"
 
 
 def with_current_names(
@@ -89,13 +88,15 @@ def with_current_names(
     return convert(dict(state), model)
 
 
-def _size_options(name: str, image_size: int) -> dict[str, Any]:
-    native = timm.get_pretrained_cfg(name)
-    if native is None or not native.fixed_input_size:
+def _size_options(source: Source, image_size: int, any_size: bool) -> dict[str, Any]:
+    native = source.pretrained_cfg
+    if any_size:
+        return {"img_size": image_size, "dynamic_img_size": True}
+    if not native.get("fixed_input_size"):
         return {}
-    if native.input_size[1:] == (image_size, image_size):
+    if tuple(native["input_size"][1:]) == (image_size, image_size):
         return {}
-    if name.startswith("swin"):
+    if source.architecture.startswith("swin"):
         # `img_size` would shrink the windows, and with them the pretrained biases.
         return {"strict_img_size": False}
     return {"img_size": image_size}
@@ -105,6 +106,7 @@ def _load_file(model: TimmModel, name: str, path: Path) -> None:
     # timm's own loader passes over keys that do not match once the classifier is
     # gone, so a wrong file would silently leave the weights random.
     require(path.is_file(), f"model.weights: there is no file {path}")
+    require_sound_zip(path)
     wrong = f"model.weights: {path} does not hold weights for {name}"
     try:
         state = with_current_names(model, load_state_dict(str(path)))

@@ -1,13 +1,12 @@
 """A frozen backbone's stages on disk, so that epochs and runs share one pass.
 
-An entry is named by the weights, the arithmetic and the crop's own pixels, so it can
-only ever stand in for the same computation.
+An entry is named by the weights, the code, the arithmetic and the crop's own pixels,
+so it can only ever stand in for the same computation.
 """
 
 import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -16,6 +15,8 @@ from pathlib import Path
 import timm
 import torch
 from torch import Tensor, nn
+
+from fgvc_lightning.cache_entries import CHECKSUM_BYTES, read_entry, write_entry
 
 MAX_BYTES = 20_000_000_000
 
@@ -37,7 +38,7 @@ class StageStore:
         description: str,
         shapes: list[tuple[int, int]],
     ) -> None:
-        self.folder = cache / "stages-v1"
+        self.folder = cache / "stages-v2"
         self.backbone, self.description, self.shapes = backbone, description, shapes
 
     def recall(
@@ -86,22 +87,17 @@ class StageStore:
         return limit - used
 
     def _write(self, entry: Path, parts: list[memoryview]) -> None:
-        self._room -= sum(map(len, parts))
+        self._room -= sum(map(len, parts)) + CHECKSUM_BYTES
         if self._room >= 0:
-            partial = entry.with_suffix(f".{uuid.uuid4().hex}")
-            with partial.open("wb") as file:
-                file.writelines(parts)
-            partial.replace(entry)
+            write_entry(entry, parts)
 
 
 def _read(entry: Path, parts: list[memoryview]) -> bool:
-    try:
-        with entry.open("rb", buffering=0) as file:
-            whole = all(file.readinto(part) == len(part) for part in parts)
-        os.utime(entry)
-    except OSError:
-        return False
-    return whole
+    sound = read_entry(entry, parts)
+    if sound:
+        with suppress(OSError):
+            os.utime(entry)
+    return sound
 
 
 def _digest(text: str, *tensors: Tensor) -> str:

@@ -3,6 +3,9 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
+
+from fgvc_lightning.errors import require
 
 
 def count_up_to(limit: int) -> Callable[[str], int]:
@@ -12,6 +15,10 @@ def count_up_to(limit: int) -> Callable[[str], int]:
         return int(text)
 
     return count
+
+
+def require_suffix(out: Path, suffix: str) -> None:
+    require(out.suffix.lower() == suffix, f"--out {out} must end in {suffix}")
 
 
 def say(text: str) -> None:

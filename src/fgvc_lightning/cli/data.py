@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from fgvc_lightning.errors import require
+from fgvc_lightning import ownership
 
 
 def data(argv: Sequence[str]) -> int:
@@ -19,7 +19,16 @@ def data(argv: Sequence[str]) -> int:
         epilog="Exits with 1 if a photo is unreadable or is in two splits.",
     )
     check.add_argument("root", metavar="DIR", help="a dataset's folder, or a CSV file")
-    check.add_argument("--dataset", help="its kind, where the layout does not say")
+    check.add_argument(
+        "--dataset", "--data.dataset", help="its kind, where the layout does not say"
+    )
+    for role in ("path", "label", "split", "group"):
+        check.add_argument(
+            f"--{role}_column",
+            f"--data.{role}_column",
+            metavar="HEADING",
+            help="as in fit",
+        )
     check.add_argument(
         "--out",
         type=Path,
@@ -43,22 +52,21 @@ def data(argv: Sequence[str]) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from fgvc_lightning.data.check import check
+    from fgvc_lightning.data.check import OWNER, PROBLEMS, SHEET, check
+    from fgvc_lightning.data.columns import Columns
     from fgvc_lightning.data.layouts import read_dataset
     from fgvc_lightning.data.memory import FileMemory, cache_folder
 
-    index = read_dataset(options.root, options.dataset)
+    index = read_dataset(options.root, options.dataset, Columns.of(vars(options)))
     memory = FileMemory(cache_folder(), index.root)
     out = options.out or memory.folder
-    require(
-        not out.resolve().is_relative_to(index.root.resolve()),
-        f"--out {out} lies inside the dataset, where it would become a class",
-    )
+    ownership.require_outside(out, [index.root])
+    ownership.claim(OWNER, [out / PROBLEMS, out / SHEET], [index.root])
     findings = check(index, memory)
     findings.write(out)
     print(findings.describe().encode(errors="replace").decode())
-    print(f"\nContact sheet: {out / 'contact-sheet.html'}")
-    print(f"All problems:  {out / 'problems.csv'}")
+    print(f"\nContact sheet: {out / SHEET}")
+    print(f"All problems:  {out / PROBLEMS}")
     return 0 if findings.is_sound else 1
 
 

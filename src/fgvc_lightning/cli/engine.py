@@ -1,16 +1,19 @@
 """The training code as a sweep sees it: an `ablation.engine.Engine`."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
 
-from fgvc_lightning.ablation.engine import Cost
+from fgvc_lightning import code_version, ownership
+from fgvc_lightning.ablation.engine import Cost, Size
 from fgvc_lightning.data.images import visible_entries
 from fgvc_lightning.data.layouts import find_benchmarks
 from fgvc_lightning.errors import require
-from fgvc_lightning.experiment import checks, identity
+from fgvc_lightning.experiment import checks, identity, sizing
+from fgvc_lightning.experiment.arguments import SIZED_FOR
 from fgvc_lightning.experiment.config import resolve
 from fgvc_lightning.experiment.estimate import CPU_PIXELS, estimate
 from fgvc_lightning.experiment.hardware import device_type, process_count
@@ -21,6 +24,7 @@ from fgvc_lightning.runs import Config
 
 __all__ = [
     "check",
+    "choose_size",
     "find_benchmark",
     "forget_data",
     "gpu_count",
@@ -31,13 +35,27 @@ __all__ = [
     "train",
 ]
 
+# Trials are forked from here, and run this code even if its files change meanwhile.
+code_version.versions([])
+
 
 def forget_data() -> None:
     identity.forget_data()
     _benchmarks.cache_clear()
 
 
-def check(config: Config) -> None:
+def choose_size(
+    configs: Sequence[Config], threads: int, earlier: Config | None
+) -> Size:
+    if earlier and SIZED_FOR in configs[0]:
+        return sizing.size_of(earlier, configs[0][SIZED_FOR]) or {}
+    return sizing.choose_size(configs, threads)
+
+
+def check(config: Config, out: Path) -> None:
+    ownership.require_outside(
+        out, filter(None, [identity.planned_data(config).searched])
+    )
     trainer = config["trainer"]
     require(
         str(trainer.get("devices", 1)).lstrip("-").isalnum(),
@@ -82,7 +100,9 @@ def gpu_count(config: Config) -> int:
 def measure(config: Config, threads: int) -> Cost:
     torch.set_num_threads(threads)
     before = psutil.Process().memory_info().rss
-    seconds, shared_seconds, checkpoint_bytes = estimate(config)
+    seconds, shared_seconds, checkpoint_bytes = estimate(
+        config, identity.planned_data(config)
+    )
     growth = max(peak_memory_bytes() - before, 0)
     if device_type(config) == "cpu":
         data = config["data"]
@@ -96,7 +116,7 @@ def train(config: Config, folder: Path, test: bool, threads: int) -> None:
     torch.set_num_threads(threads)
     require(
         run_id(config) == folder.name,
-        "the photos or weights changed while the sweep ran; sweep again",
+        "the photos, weights or code changed while the sweep ran; sweep again",
     )
     trainer = {**config["trainer"], "enable_progress_bar": False}
     trial({**config, "trainer": trainer}, folder, test=test)

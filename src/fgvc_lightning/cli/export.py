@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fgvc_lightning.cli.console import command_parser, say
+from fgvc_lightning import ownership
+from fgvc_lightning.cli.console import command_parser, require_suffix, say
 from fgvc_lightning.cli.startup import lasting_imports
-from fgvc_lightning.inference import outputs
 
 
 def export(argv: Sequence[str]) -> int:
@@ -17,7 +17,8 @@ def export(argv: Sequence[str]) -> int:
     parser.add_argument("--ckpt_path", type=Path, required=True, help="RUN/last.ckpt")
     parser.add_argument("--out", type=Path, required=True, help="FILE.onnx")
     options = parser.parse_args(argv)
-    outputs.require_writable(options.out, [".onnx"], [options.ckpt_path])
+    require_suffix(options.out, ".onnx")
+    ownership.claim("export", [options.out], [options.ckpt_path])
 
     with lasting_imports():
         from fgvc_lightning.inference.export import export_onnx

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning import ownership
 from fgvc_lightning.cli.console import command_parser, count_up_to, printable, say
 from fgvc_lightning.cli.photos import EXIT_CODE, Unreadable, count_photos, progress
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import replacing, write_csv
-from fgvc_lightning.inference import outputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fgvc_lightning.inference.heatmaps import Heatmaps
 
 FORMATS = ("png", "pdf", "jpg", "svg")
-COVERAGE_FILE = "on-object.csv"
+OWNER, COVERAGE_FILE = "heatmap", "on-object.csv"
 _count = count_up_to(65536)
 
 
@@ -30,16 +30,15 @@ def heatmap(argv: Sequence[str]) -> int:
     one_figure = out.suffix.lower()[1:] in FORMATS
     if one_figure:
         require(not options.root, f"with --data.root, --out {out} must be a folder")
-        outputs.require_writable(out, [out.suffix.lower()], options.ckpt_path + images)
-    else:
-        require(not out.is_file(), f"--out {out} is a file; give a folder or a figure")
-    outputs.require_apart(out, images)
-    outputs.require_outside_report(out)
+    ownership.require_outside(out, images)
     total, unreadable = count_photos(images) if images else 0, Unreadable()
+    targets = {} if one_figure or not images else _targets(options)
+    ownership.claim(OWNER, [out] if one_figure else targets.values(), images)
     samples = _boxed_samples(options) if options.root else []
 
     with lasting_imports():
         from fgvc_lightning.inference.heatmaps import Heatmaps
+        from fgvc_lightning.inference.sheet import draw
 
     brief = one_figure or len(options.ckpt_path) > 1
     heatmaps = Heatmaps(
@@ -53,7 +52,8 @@ def heatmap(argv: Sequence[str]) -> int:
         _save(heatmaps.figure(images, on_error=unreadable), out)
         say(f"Figure: {out}")
     elif images:
-        _draw_each(heatmaps, options, total, unreadable)
+        for path, sheet in heatmaps.sheets(progress(targets, len(targets)), unreadable):
+            _save(draw(sheet), targets[path])
         say(f"Figures for {total - unreadable.count:,} photos: {out}")
     if samples:
         _measure(heatmaps, samples, out / COVERAGE_FILE, unreadable)
@@ -100,33 +100,24 @@ def _parse_heatmap(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _draw_each(
-    heatmaps: "Heatmaps",
-    options: argparse.Namespace,
-    total: int,
-    on_error: Unreadable,
-) -> None:
-    from fgvc_lightning.inference.photos import each_photo
-    from fgvc_lightning.inference.sheet import draw
+def _targets(options: argparse.Namespace) -> dict[Path, Path]:
+    """Each photo's figure. Its suffix stays, so that a.jpg and a.png get one each."""
+    from fgvc_lightning.data.images import find_images
 
-    folders = [path for path in options.images if path.is_dir()]
-    files = {path.resolve() for path in options.images if not path.is_dir()}
     homes = (path if path.is_dir() else path.parent for path in options.images)
     shared = os.path.commonpath(map(os.path.abspath, homes))
-    photos = progress(each_photo(options.images), total)
-    for path, sheet in heatmaps.sheets(photos, on_error):
-        # The photo's suffix stays, so that a.jpg and a.png get a figure each.
-        name = f"{os.path.relpath(path, shared)}.{options.format}"
-        target = options.out / name
-        outputs.require_apart(target, folders)
-        require(
-            target.resolve() not in files, f"--out would overwrite the input {target}"
-        )
-        _save(draw(sheet), target)
+    targets = {
+        photo: options.out / f"{os.path.relpath(photo, shared)}.{options.format}"
+        for source in options.images
+        for photo in find_images(source)
+    }
+    for folder in {target.parent for target in targets.values()}:
+        ownership.require_outside(folder, options.images)
+    return targets
 
 
 def _save(figure: "Figure", path: Path) -> None:
-    with replacing(path) as partial:
+    with replacing(path, OWNER) as partial:
         figure.savefig(partial, dpi="figure")
     figure.clear()  # Or its pictures would wait for a full garbage collection.
 
@@ -135,8 +126,8 @@ def _boxed_samples(options: argparse.Namespace) -> list["Sample"]:
     from fgvc_lightning.data.layouts import read_dataset
 
     index = read_dataset(options.root, options.dataset)
-    outputs.require_apart(options.out, [index.root])
-    outputs.require_own_table(options.out / COVERAGE_FILE, ["model", "map"])
+    ownership.require_outside(options.out, [index.root])
+    ownership.claim(OWNER, [options.out / COVERAGE_FILE])
     samples = [sample for sample in index.splits[options.split] if sample.box]
     require(samples, f"{options.root} has no {options.split} photos with boxes")
     return samples
@@ -158,6 +149,6 @@ def _measure(
     missing = set(heatmaps.maps or ()) - {row[1] for row in rows}
     require(not missing, f"these models have no map {', '.join(sorted(missing))}")
     header = ("model", *Coverage._fields)
-    write_csv(out, header, rows)
+    write_csv(out, header, rows, OWNER)
     print(printable(tabulate(rows, header, floatfmt=".1%", disable_numparse=[0])))
     say(f"Shares on the object: {out}")

@@ -4,12 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fgvc_lightning.cli.console import command_parser, count_up_to, printable, say
+from fgvc_lightning import ownership
+from fgvc_lightning.cli.console import (
+    command_parser,
+    count_up_to,
+    printable,
+    require_suffix,
+    say,
+)
 from fgvc_lightning.cli.photos import EXIT_CODE, Unreadable, count_photos, progress
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_csv
-from fgvc_lightning.inference import outputs
 from fgvc_lightning.machine import reuse_freed_memory
 
 if TYPE_CHECKING:
@@ -36,8 +42,8 @@ def predict(argv: Sequence[str]) -> int:
     )
     options = parser.parse_args(argv)
     if options.out:
-        outputs.require_writable(options.out, [".csv"], [options.ckpt_path])
-        outputs.require_own_table(options.out, COLUMNS)
+        require_suffix(options.out, ".csv")
+        ownership.claim("predict", [options.out], [options.ckpt_path, *options.images])
     total, unreadable = count_photos(options.images), Unreadable()
 
     with lasting_imports():
@@ -56,7 +62,7 @@ def predict(argv: Sequence[str]) -> int:
     if options.out:
         ranks = range(2, top_k + 1)
         header = [*COLUMNS, *(f"{name}_{k}" for k in ranks for name in COLUMNS[1:])]
-        write_csv(options.out, header, _rows(progress(predictions, total)))
+        write_csv(options.out, header, _rows(progress(predictions, total)), "predict")
         say(f"Predictions for {total - unreadable.count:,} photos: {options.out}")
     else:
         for path, _, _, top in predictions:

@@ -54,7 +54,14 @@ def sweep(
         if arguments.seeds:
             content.seeds = list(range(arguments.seeds))
         command = _command(name, arguments)
-        plan = Plan(content, out / paths[name].stem, overrides, trainer, command)
+        plan = Plan(
+            content,
+            out / paths[name].stem,
+            overrides,
+            trainer,
+            command,
+            arguments.threads,
+        )
         sweeps.append(Sweep(plan, arguments.keep))
     for each in sweeps:
         each.check()

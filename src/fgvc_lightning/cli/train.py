@@ -54,10 +54,13 @@ def fit(argv: list[str]) -> None:
     import yaml
 
     with lasting_imports():
-        from fgvc_lightning.experiment import config, lightning_cli
+        from fgvc_lightning.experiment import config, identity, lightning_cli
         from fgvc_lightning.experiment import run as training
 
-    settings = config.resolve(rest)
+    identity.forget_data()
+    settings = config.resolve(
+        rest, earlier=options.out and RunFolder(options.out).read_config()
+    )
     if options.help:
         print(
             "\n" + lightning_cli.cli_for(config.method_of(settings)).describe_options()

@@ -1,5 +1,8 @@
-"""One reader for each benchmark's official annotation files."""
+"""One reader for each benchmark, given the folder of its official annotation files."""
 
+import os
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,7 @@ from fgvc_lightning.data.lists import Pairs, read_lines
 from fgvc_lightning.data.samples import Box, Index, Sample, class_key, some
 from fgvc_lightning.errors import UserError, require
 
-AIRCRAFT_BANNER = 20
+AIRCRAFT_BANNER, AIRCRAFT_LIST = 20, "images_variant_trainval.txt"
 _CORNERS = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2")
 
 
@@ -29,13 +32,14 @@ def read_nabirds(root: Path) -> Index:
     return index
 
 
-def _read_bird_lists(kind: str, root: Path) -> tuple[Index, Pairs, dict[str, int]]:
+def _read_bird_lists(kind: str, lists: Path) -> tuple[Index, Pairs, dict[str, int]]:
     """Also return `classes.txt`, and the label of each of its ids that has photos."""
     classes, files, class_of, is_train = (
-        Pairs(root / f"{stem}.txt")
+        Pairs(lists / f"{stem}.txt")
         for stem in ("classes", "images", "image_class_labels", "train_test_split")
     )
-    boxes = _optional_pairs(root / "bounding_boxes.txt")
+    boxes = _optional_pairs(lists / "bounding_boxes.txt")
+    root, images = _photo_folder(lists)
     names = {class_of[key]: classes[class_of[key]] for key in files}
     used = {key: n for n, key in enumerate(key for key in classes if key in names)}
     index = Index(kind, root, [class_key(names[key]) for key in used])
@@ -44,7 +48,7 @@ def _read_bird_lists(kind: str, root: Path) -> tuple[Index, Pairs, dict[str, int
         split = splits.get(is_train[key])
         if split is None:
             raise UserError(f"{is_train.path}: expected 0 or 1 for {key}")
-        name = "images/" + file.replace("\\", "/")
+        name = f"{images}/" + file.replace("\\", "/")
         box = boxes.four_numbers(key) if boxes else None
         split.append(Sample(f"{root}/{name}", name, used[class_of[key]], box))
     unlisted = [key for key in class_of if key not in files]
@@ -52,13 +56,15 @@ def _read_bird_lists(kind: str, root: Path) -> tuple[Index, Pairs, dict[str, int
     return index, classes, used
 
 
-def read_dogs(root: Path) -> Index:
+def read_dogs(lists: Path) -> Index:
     """The classes are named after their folders, in the order of the lists' labels."""
-    images = _first(root, "images/Images", "Images", "images")
-    listed = {}
-    for split in ("train", "test"):
-        file = root / _first(root, f"{split}_list.mat", f"lists/{split}_list.mat")
-        listed[split] = _columns(file, None, "file_list", "labels")
+    root, images = _photo_folder(lists)
+    listed = {
+        split: _columns(
+            lists / _first(lists, f"{split}_list.mat"), None, "file_list", "labels"
+        )
+        for split in ("train", "test")
+    }
     breeds = sorted(
         {
             (number, file.split("/")[0])
@@ -81,7 +87,9 @@ def read_cars(root: Path) -> Index:
     """Read the devkit with `cars_train` and `cars_test`, or else `cars_annos.mat`."""
     rows: list[tuple[Any, ...]] = []  # Split, name, class from 1, four corners.
     if (root / "cars_train").exists():
-        kits = ("devkit", "car_devkit/devkit", "car_devkit", ".")
+        below = few_subfolders(root)
+        below += [sub for folder in below for sub in few_subfolders(folder)]
+        kits = ("devkit", ".", *(folder.relative_to(root) for folder in below))
         meta = root / _first(root, *(f"{kit}/cars_meta.mat" for kit in kits))
         for split, stem in (("train", "annos"), ("test", "annos_withlabels")):
             file = _first(root, *(f"{kit}/cars_{split}_{stem}.mat" for kit in kits))
@@ -89,7 +97,8 @@ def read_cars(root: Path) -> Index:
             notes = _columns(root / file, "annotations", "fname", "class", *_CORNERS)
             rows += [(split, f"{folder}/{name}", *rest) for name, *rest in notes]
     else:
-        meta = root / _first(root, "cars_annos.mat")
+        places = (".", *(folder.name for folder in few_subfolders(root)))
+        meta = root / _first(root, *(f"{place}/cars_annos.mat" for place in places))
         folder = _first(root, "car_ims/car_ims", "car_ims")
         fields = ("test", "relative_im_path", "class", *_CORNERS)
         rows = [
@@ -122,23 +131,71 @@ def _require_listed_photos(root: Path, listed: set[str]) -> None:
     )
 
 
-def read_aircraft(root: Path) -> Index:
+def read_aircraft(lists: Path) -> Index:
     """Train on `trainval`, as the papers do, and cut off the copyright banner."""
-    variants = [line.strip() for line in read_lines(root / "variants.txt")]
+    variants = [line.strip() for line in read_lines(lists / "variants.txt")]
     names = [class_key(variant) for variant in variants if variant]
+    root, images = _photo_folder(lists)
     index = Index("aircraft", root, names, crop_bottom=AIRCRAFT_BANNER)
     labels = {name: label for label, name in enumerate(names)}
-    boxes = _optional_pairs(root / "images_box.txt")
+    boxes = _optional_pairs(lists / "images_box.txt")
     for split, stem in (("train", "trainval"), ("test", "test")):
-        listed = Pairs(root / f"images_variant_{stem}.txt")
+        listed = Pairs(lists / f"images_variant_{stem}.txt")
         for key, variant in listed.items():
             label = labels.get(class_key(variant))
             if label is None:
                 raise UserError(f"{listed.path}: {variant!r} is not in variants.txt")
-            name = f"images/{key}.jpg"
+            name = f"{images}/{key}.jpg"
             box = _from_corners(*boxes.four_numbers(key)) if boxes else None
             index.splits[split].append(Sample(f"{root}/{name}", name, label, box))
     return index
+
+
+def banner_rows(photo: str | Path) -> int:
+    """The rows of FGVC-Aircraft's copyright banner, if this is one of its files."""
+    folder = os.path.dirname(os.path.abspath(photo))  # noqa: PTH100, PTH120
+    return AIRCRAFT_BANNER if _holds_aircraft(folder) else 0
+
+
+@lru_cache(maxsize=100_000)
+def _holds_aircraft(folder: str) -> bool:
+    images = Path(folder)
+    if images.name.lower() != "images":
+        return False
+    home = (
+        images.parent.parent
+        if images.parent.name.lower() == "images"
+        else images.parent
+    )
+    return any(
+        (place / AIRCRAFT_LIST).exists() for place in (home, *few_subfolders(home))
+    )
+
+
+def few_subfolders(folder: Path) -> list[Path]:
+    """The folders in `folder`, unless it is so full that it holds photos or classes."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(islice(listing, 50))
+    except OSError:
+        return []
+    found = [Path(e.path) for e in entries if e.is_dir() and e.name[0] not in "._"]
+    return sorted(found) if len(entries) < 50 else []
+
+
+def _photo_folder(lists: Path) -> tuple[Path, str]:
+    """The benchmark's root, at or above its lists, and its photos' folder in it."""
+    for root in (lists, *lists.parents[:2]):
+        for images in (
+            "images/Images",
+            "images/images",
+            "Images/Images",
+            "images",
+            "Images",
+        ):
+            if (root / images).is_dir():
+                return root, images
+    return lists, "images"  # The photos are then reported as missing.
 
 
 def _from_corners(left: float, top: float, right: float, bottom: float) -> Box:

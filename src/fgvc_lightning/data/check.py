@@ -11,14 +11,16 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader
 from tabulate import tabulate
 
-from fgvc_lightning.data.copies import connected, equal_pairs, lookalike_pairs
-from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.copies import connected
+from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.data.memory import FileMemory, in_threads
 from fgvc_lightning.data.samples import SPLITS, Index, Sample
 from fgvc_lightning.data.splitting import warn_of_thin_splits
+from fgvc_lightning.data.traits import equal, read_traits, related
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import write_csv, write_text
 
+OWNER, PROBLEMS, SHEET = "data check", "problems.csv", "contact-sheet.html"
 PRINTED = 10  # Problems of one kind; problems.csv has them all.
 SHEET_CLASSES, SHEET_PHOTOS, SHEET_PROBLEMS = 1000, 6, 200
 THUMBNAIL = 112
@@ -53,7 +55,7 @@ class Findings:
         ]
         rows.append([f"all {len(rows)} classes", *(count.total() for count in counts)])
         table = tabulate(rows, ["class", *used], disable_numparse=[0])
-        lines = [f"{index.root} ({index.kind})", "", table, ""]
+        lines = [f"{index.root}: {index.layout}", "", table, ""]
         if "test" not in used:
             lines.append("There is no test split; `fgvc fit` will make one.")
         lines += [f"warning: {warning}" for warning in index.warnings]
@@ -82,7 +84,7 @@ class Findings:
             for split, sample in problem.photos
         )
         header = ("problem", "kind", "path", "label", "split", "detail")
-        write_csv(folder / "problems.csv", header, rows)
+        write_csv(folder / PROBLEMS, header, rows, OWNER)
 
         by_class: list[list[tuple[str, Sample]]] = [[] for _ in names]
         for split, sample in _photos(self.index):
@@ -103,9 +105,7 @@ class Findings:
             title=self.index.root.name, strips=strips, thumbnails=thumbnails
         )
         # A file name need not be valid text.
-        write_text(
-            folder / "contact-sheet.html", page.encode(errors="replace").decode()
-        )
+        write_text(folder / SHEET, page.encode(errors="replace").decode(), OWNER)
 
 
 def check(index: Index, memory: FileMemory) -> Findings:
@@ -117,11 +117,10 @@ def check(index: Index, memory: FileMemory) -> Findings:
     problems = [Problem(UNREADABLE, [photo], fault) for photo, fault in judged if fault]
     photos = [photo for photo, fault in judged if not fault]
 
-    files = [sample.file for _, sample in photos]
-    digests = memory.digests(files)
-    same = list(equal_pairs(digests))
-    alike = connected(chain(same, lookalike_pairs(files, memory)))
-    near = [unit for unit in alike if len({digests[i] for i in unit}) > 1]
+    traits = read_traits([sample for _, sample in photos], memory)
+    same = equal(traits, "content")
+    alike = connected(chain(*related(traits)))
+    near = [unit for unit in alike if len(set(traits["content"][unit])) > 1]
     for what, units in (("duplicates", connected(same)), ("near-duplicates", near)):
         for unit in units:
             copies = [photos[i] for i in unit]

@@ -1,26 +1,30 @@
 """The one LightningDataModule."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from itertools import compress
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from fgvc_lightning import ownership
 from fgvc_lightning.data import loading
 from fgvc_lightning.data.cache import PixelCache
+from fgvc_lightning.data.columns import Columns
+from fgvc_lightning.data.decoding import decoders_differ, load_image
 from fgvc_lightning.data.generated import generated_folder, read_generated
-from fgvc_lightning.data.images import load_image
-from fgvc_lightning.data.layouts import read_dataset
+from fgvc_lightning.data.layouts import BENCHMARKS, read_dataset
 from fgvc_lightning.data.memory import FileMemory, cache_folder, text_digest
 from fgvc_lightning.data.samples import SPLITS, Batch, Sample, some
+from fgvc_lightning.data.seen import Seen
 from fgvc_lightning.data.splitting import complete_splits, warn_of_thin_splits
-from fgvc_lightning.data.transforms import (
-    Augmentation,
-    default_resize_size,
-    resized_pixels,
-)
+from fgvc_lightning.data.traits import read_traits
+from fgvc_lightning.data.transforms import Augmentation, Resizing, default_resize_size
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_csv
 from fgvc_lightning.machine import usable_cores
@@ -32,7 +36,7 @@ class FGVCDataModule(LightningDataModule):
     """A benchmark, class folders, a CSV file of photos, or generated images.
 
     Set the attributes `seed` (order and augmentation) and, to resume, `first_epoch`
-    before training. Give the Trainer `use_distributed_sampler=False`.
+    before training.
 
     Args:
         root: A dataset's folder or a CSV file. Without it, images are generated.
@@ -56,6 +60,12 @@ class FGVCDataModule(LightningDataModule):
         generated_classes: Classes of generated images.
         generated_per_class: Generated training images in each class. Half as many
             again are made for testing.
+        path_column: The heading of a table's column of photos, where it is unusual.
+        label_column: The same for the labels.
+        split_column: The same for the splits; `none` draws them instead.
+        group_column: The same for the groups, such as one animal, that a drawn split
+            keeps together; `none` ignores a column called group.
+        decoder: 1 decodes as release 0.1.0 did, without colour profiles.
     """
 
     def __init__(
@@ -76,6 +86,11 @@ class FGVCDataModule(LightningDataModule):
         cache_dir: str | None = None,
         generated_classes: int = 8,
         generated_per_class: int = 60,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        split_column: str | None = None,
+        group_column: str | None = None,
+        decoder: Literal[1, 2] = 2,
     ) -> None:
         super().__init__()
         if resize_size is None:
@@ -108,8 +123,11 @@ class FGVCDataModule(LightningDataModule):
             drawn = generated_folder(folder, generated_classes, generated_per_class)
             index = read_generated(drawn)
         else:
-            index = read_dataset(root, dataset)
-        self.root = index.root
+            columns = Columns(path_column, label_column, split_column, group_column)
+            index = read_dataset(root, dataset, columns)
+        self.root, self.searched, self.layout = index.root, index.searched, index.layout
+        # The splits as the data's owner made them; "train" holds all other photos.
+        self.given = dict(index.splits)
         self._memory = FileMemory(folder, self.root)
         complete_splits(
             index,
@@ -121,13 +139,15 @@ class FGVCDataModule(LightningDataModule):
         warn_of_thin_splits(index)
         self.kind, self.class_names = index.kind, index.class_names
         self.groups, self.warnings = index.groups, index.warnings
-        self.crop_bottom = index.crop_bottom
         self._splits = index.splits
         self.cache_folder = folder if cache else None
-        self._cache = (
-            PixelCache(folder, resize_size, self.crop_bottom) if cache else None
-        )
+        self._resizing = Resizing(resize_size, index.crop_bottom, decoder)
         self._prepared: dict[str, list[str]] = {}  # Split: its photos' cache keys.
+        self._checked: dict[str, Seen] = {}  # Split: what it was last kept apart from.
+        # By split: photos left out because training used them or their like, and
+        # those that a benchmark keeps all the same.
+        self.left_out = dict.fromkeys(SPLITS, 0)
+        self.copies_kept = dict.fromkeys(SPLITS, 0)
 
     @property
     def num_classes(self) -> int:
@@ -136,8 +156,13 @@ class FGVCDataModule(LightningDataModule):
     @property
     def preprocessing(self) -> dict[str, int]:
         """The keywords with which `evaluation_pixels` repeats these loaders."""
-        names = ("image_size", "resize_size", "crop_bottom")
-        return {name: getattr(self, name) for name in names}
+        return {"image_size": self.image_size, **asdict(self._resizing)}
+
+    def use_decoder(self, decoder: int) -> None:
+        """Decode photos as a model that trained with this decoder expects."""
+        if decoder != self._resizing.decoder:
+            self._resizing = replace(self._resizing, decoder=decoder)
+            self._prepared.clear()
 
     def samples(self, split: str) -> Sequence[Sample]:
         """The photos of "train", "val" or "test", as `Batch.indices` counts them."""
@@ -147,6 +172,8 @@ class FGVCDataModule(LightningDataModule):
         """Number the classes as a model with these class names does."""
         labels = {name: label for label, name in enumerate(names)}
         old = self.class_names
+        if old == list(names):
+            return
         used = {old[s.label] for samples in self._splits.values() for s in samples}
         unknown = sorted(used - set(labels))
         require(
@@ -154,28 +181,65 @@ class FGVCDataModule(LightningDataModule):
             f"{self.root} has classes that the model does not know: {some(unknown)}. "
             f"It knows {some(names)}",
         )
-        for samples in self._splits.values():
-            samples[:] = [s._replace(label=labels[old[s.label]]) for s in samples]
+        self._splits, self.given = (
+            {
+                split: [s._replace(label=labels.get(old[s.label], -1)) for s in samples]
+                for split, samples in splits.items()
+            }
+            for splits in (self._splits, self.given)
+        )
         self.class_names = list(names)
+
+    def use_samples(self, split: str, samples: Iterable[Sample]) -> None:
+        """Make a split of other photos of this dataset."""
+        self._splits[split] = list(samples)
+        self._prepared.pop(split, None)
+
+    def traits(self, samples: Sequence[Sample]) -> np.ndarray:
+        return read_traits(samples, self._memory)
+
+    def seen(self) -> Seen:
+        """What training on this data sees. It opens no photo of a given test split."""
+        splits = {split: self.traits(self.samples(split)) for split in SPLITS[:2]}
+        if self.given["test"]:
+            return Seen({**splits, "test": read_traits(self.given["test"], None)})
+        return Seen({**splits, "test": self.traits(self.samples("test"))})
+
+    def keep_unseen(self, split: str, seen: Seen, kind: str | None) -> None:
+        """Leave out of a split what a model has `seen` in data of this `kind`.
+
+        A benchmark that the model trained on keeps its official test split.
+        """
+        if split in self._checked and self._checked[split].is_like(seen):
+            return
+        self._checked[split] = seen
+        photos = self.traits(self.samples(split))
+        used = seen.used(photos, split, given=bool(self.given[split]))
+        if split == "test" and kind == self.kind and kind in (*BENCHMARKS, "generated"):
+            moved = seen.in_place(photos, ["train", "val"])
+            self.copies_kept[split], used = int((used & ~moved).sum()), moved
+        if used.any():
+            self.left_out[split] += int(used.sum())
+            self.use_samples(split, compress(self.samples(split), ~used))
 
     def digests(self, split: str) -> list[str]:
         """A hash of each photo's content, in the order of `samples`."""
         return self._memory.digests([sample.file for sample in self.samples(split)])
 
-    def exclude(self, split: str, digests: Collection[str]) -> int:
-        """Remove the photos with these contents from a split, and count them."""
-        unwanted = set(digests)
-        photos = list(zip(self.samples(split), self.digests(split), strict=True))
-        self._splits[split] = [s for s, digest in photos if digest not in unwanted]
-        self._prepared.pop(split, None)
-        return len(photos) - len(self._splits[split])
-
     def fingerprint(self, splits: Sequence[str]) -> str:
-        """Hash the class names and these splits' names, labels and photo contents."""
-        parts: list[object] = [self.class_names, self.crop_bottom]
+        """Hash the class names and these splits' names, labels and pixels."""
+        resizing = self._resizing
+        parts: list[object] = [self.class_names, resizing.crop_bottom]
         photos = [(split, s) for split in sorted(splits) for s in self.samples(split)]
         parts.append([f"{split} {s.label} {s.name}" for split, s in photos])
-        parts.append(self._memory.digests([sample.file for _, sample in photos]))
+        files = [sample.file for _, sample in photos]
+        parts.append(self._memory.digests(files))
+        # Where decoder 1 gave the same pixels, its runs keep their ids.
+        if resizing.decoder > 1 and (
+            any(self._memory.recall("rendering", decoders_differ, files))
+            or any(resizing.banner(file) != resizing.crop_bottom for file in files)
+        ):
+            parts.append(resizing.decoder)
         return text_digest(json.dumps(parts))
 
     def write_split(self, path: Path) -> None:
@@ -185,7 +249,7 @@ class FGVCDataModule(LightningDataModule):
             for split in SPLITS
             for sample in self.samples(split)
         )
-        write_csv(path, ("path", "label", "split", "group"), rows)
+        write_csv(path, ("path", "label", "split", "group"), rows, ownership.RUN)
 
     def check_processes(self, world_size: int) -> None:
         """Refuse a number of processes that cannot share the work evenly."""
@@ -207,18 +271,24 @@ class FGVCDataModule(LightningDataModule):
         for split in splits:
             if split in self._prepared:
                 continue
+            if split == "test" and split not in self._checked:
+                self.keep_unseen(split, self.seen(), self.kind)
             files = [sample.file for sample in self.samples(split)]
             self._check_size(split, len(files))
-            if self._cache is None:
+            if self.cache_folder is None:
                 self._memory.recall("decoding", lambda f: load_image(f).mode, files)
                 self._prepared[split] = []
             else:
                 digests = self.digests(split)
-                self._cache.fill(files, digests)
+                PixelCache(self.cache_folder, self._resizing).fill(files, digests)
                 self._prepared[split] = digests
 
     def _check_size(self, split: str, count: int) -> None:
         if split == "test":
+            require(
+                count or not self.left_out[split],
+                f"training used all the test photos of {self.root}, or their like",
+            )
             require(count, f"{self.root} has no test photos; set --data.test_fraction")
         if split == "train":
             require(count, f"{self.root} has no training photos")
@@ -256,17 +326,12 @@ class FGVCDataModule(LightningDataModule):
         )
         self.check_processes(world_size)
         self.prepare([split])
-        samples, cache, digests = (
-            self.samples(split),
-            self._cache,
-            self._prepared[split],
-        )
+        samples, digests = self.samples(split), self._prepared[split]
+        cache = self.cache_folder and PixelCache(self.cache_folder, self._resizing)
 
         def resized(index: int) -> Tensor:
             file = samples[index].file
-            if cache is None:
-                return resized_pixels(file, self.resize_size, self.crop_bottom)
-            return cache.read(file, digests[index])
+            return cache.read(file, digests[index]) if cache else self._resizing(file)
 
         batches = loading.Batches(
             resized,
@@ -281,7 +346,7 @@ class FGVCDataModule(LightningDataModule):
             batches,
             loading.TrainingOrder(*shape, self.seed, self.first_epoch)
             if training
-            else loading.evaluation_order(*shape),
+            else loading.EvaluationOrder(*shape),
             workers=self._workers(device),
             pin_memory=device == "cuda",
         )
@@ -292,4 +357,4 @@ class FGVCDataModule(LightningDataModule):
         if device == "cpu" or self.trainer is None:
             return 0  # Workers would only take cores from the model.
         spare = usable_cores() // self.trainer.num_devices - 1
-        return max(0, min(spare, 4 if self._cache else 8))
+        return max(0, min(spare, 4 if self.cache_folder else 8))

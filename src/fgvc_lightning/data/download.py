@@ -140,16 +140,20 @@ def _matches(file: Path, archive: Archive) -> bool:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Unpack a tar file, refusing any path or link that leaves `folder`."""
-
-    def inside(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
-        if member.name.startswith("/"):
-            raise tarfile.AbsolutePathError(member)
-        return tarfile.data_filter(member, destination)
-
+    """Unpack a tar file of plain files and folders, none of which leaves `folder`."""
+    # tarfile's own filters need Python 3.11.4, and Debian 12 has 3.11.2.
     try:
         with tarfile.open(archive) as tar:
-            members = tqdm(tar, desc=f"unpacking {archive.name}", unit="file", delay=2)
-            tar.extractall(folder, members, filter=inside)
+            for member in tqdm(tar, f"unpacking {archive.name}", unit="file", delay=2):
+                name = Path(member.name)
+                if name.anchor or ".." in name.parts:
+                    raise tarfile.TarError(f"{name} lies outside its folder")
+                if member.isdir():
+                    continue
+                if not (member.isfile() and (content := tar.extractfile(member))):
+                    raise tarfile.TarError(f"{name} is not a plain file")
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with content, (folder / name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
     except (tarfile.TarError, EOFError) as error:
         raise UserError(f"refused to unpack {archive}: {error}") from error

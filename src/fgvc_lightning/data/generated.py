@@ -2,12 +2,15 @@
 
 import colorsys
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+import xxhash
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
+from fgvc_lightning import cache_entries
 from fgvc_lightning.data.benchmarks import read_cub
 from fgvc_lightning.data.samples import Box, Index
 from fgvc_lightning.errors import require
@@ -30,20 +33,37 @@ def generated_folder(cache: Path, classes: int, per_class: int) -> Path:
         f"--data.generated_per_class at least 2, got {classes} and {per_class}",
     )
     folder = cache / f"generated-v{VERSION}" / f"{classes}x{per_class}"
-    if not folder.exists():
+    if not _is_sound(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
+            if not _is_sound(folder):
                 partial = folder.with_suffix(".partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 _write(partial, classes, per_class)
+                cache_entries.remember(partial / ".checksum", _checksum(partial))
+                shutil.rmtree(folder, ignore_errors=True)
                 partial.rename(folder)
     return folder
 
 
+def _is_sound(folder: Path) -> bool:
+    with suppress(OSError):  # Another process may be replacing it.
+        return cache_entries.recall(folder / ".checksum") == _checksum(folder)
+    return False
+
+
+def _checksum(folder: Path) -> str:
+    digest = xxhash.xxh3_64()
+    for file in sorted(
+        [*folder.glob("*.txt"), *folder.glob("images/*/*.jpg")], key=str
+    ):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
 def read_generated(folder: Path) -> Index:
     index = read_cub(folder)
-    index.kind = "generated"
+    index.kind, index.layout = "generated", "generated images"
     return index
 
 

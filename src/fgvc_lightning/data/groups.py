@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fgvc_lightning.data.columns import LABEL_HEADINGS
 from fgvc_lightning.data.lists import read_table
-from fgvc_lightning.data.manifest import LABEL_HEADINGS
 from fgvc_lightning.data.samples import class_key
 from fgvc_lightning.errors import require
 
@@ -24,12 +24,16 @@ def cub_groups(class_names: Sequence[str]) -> dict[str, str]:
 
 def read_groups(path: str | Path, class_names: Sequence[str]) -> dict[str, str]:
     """Read a CSV file with the columns `class` and `group`. It may omit classes."""
-    columns = {"class": LABEL_HEADINGS, "group": ("group", "genericclass")}
+    wanted, needs = (LABEL_HEADINGS, ("group", "genericclass")), "`class` and `group`"
+    table = read_table(Path(path), wanted, f"the columns {needs}")
+    require(all(map(table.find, wanted)), f"{path} needs the columns {needs}")
     known = {class_key(name): name for name in class_names}
     groups: dict[str, str] = {}
-    for line, row in read_table(Path(path), columns, required=("class", "group")):
-        name, group = known.get(class_key(row["class"]), ""), class_key(row["group"])
-        where = f"{path}, line {line}: {row['class']!r}"
+    columns = (table.columns[table.find(headings)[0]] for headings in wanted)
+    for line, written, generic in zip(table.lines, *columns, strict=True):
+        name, group = known.get(class_key(written), ""), class_key(generic)
+        where = f"{path}, line {line}: {written!r}"
+        require(group, f"{where} has an empty group")
         require(name, f"{where} is not a class, such as {class_names[0]!r}")
         require(groups.setdefault(name, group) == group, f"{where} is in two groups")
     require(groups, f"{path} lists no classes")

@@ -1,44 +1,19 @@
-"""Finds photos, and decodes them as a person sees them."""
+"""Finds the photos in a folder."""
 
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from PIL import Image
 
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning import ownership
+from fgvc_lightning.data.decoding import FORMATS
+from fgvc_lightning.errors import require
 
-MAX_PIXELS = 150_000_000
-FORMATS = (
-    "JPEG",
-    "PNG",
-    "WEBP",
-    "TIFF",
-    "BMP",
-    "GIF",
-    "PPM",
-    "JPEG2000",
-    "AVIF",
-    "HEIF",
-)
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff"),
-    *(
-        ".bmp",
-        ".gif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".jp2",
-        ".avif",
-        ".heic",
-        ".heif",
-        ".hif",
-    ),
+    *(".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".jp2"),
+    *(".avif", ".heic", ".heif", ".hif"),
 )
 # These pass for TIFF, of which Pillow would read only the small preview.
 RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".srw")
@@ -46,50 +21,7 @@ SYSTEM_NAMES = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
     | {"$recycle.bin", "system volume information", "lost+found"}
 )
-
-register_heif_opener()
-# Pillow only warns below twice its own limit; MAX_PIXELS is enforced instead.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def load_image(path: str | Path, *, at_least: int | None = None) -> Image.Image:
-    """Decode a photo to upright 8-bit RGB, with white behind transparent parts.
-
-    Args:
-        path: The file. Its content decides the format, not its suffix.
-        at_least: For thumbnails: lets the decoder shrink both sides towards this.
-    """
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            image.load()
-            with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
-                ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
-    except Image.DecompressionBombError as error:
-        raise UserError(
-            f"{path} has more than {MAX_PIXELS:,} pixels; shrink it"
-        ) from error
-    except UnidentifiedImageError as error:
-        raise UserError(f"cannot read {path}: not a photo in a known format") from error
-    except Exception as error:  # Decoders raise many types on damaged files.
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot read {path}: {reason}") from error
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
-        levels = np.asarray(image).clip(0, 65535) >> 8
-        image = Image.fromarray(levels.astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:
-        image = image.point(lambda level: level * 255)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+_RESULT_NAMES = frozenset({"result.json", "sweep.json", "config.yaml"})
 
 
 def find_images(source: str | Path, ignored: list[str] | None = None) -> Iterator[Path]:
@@ -106,15 +38,33 @@ def find_images(source: str | Path, ignored: list[str] | None = None) -> Iterato
 
 
 def walk_images(
-    folder: str, ignored: list[str], parents: tuple[str, ...] = ()
+    folder: str,
+    ignored: list[str],
+    is_elsewhere: Callable[[Path], bool] = lambda target: False,
+    parents: tuple[str, ...] = (),
 ) -> Iterator[str]:
-    """`find_images` for a folder, as text. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
-    if real in parents:
+    """`find_images` for a folder, as text, without our own plots and figures.
+
+    Links to folders are followed, unless they lead back up or `is_elsewhere`.
+    """
+    entries, parents = visible_entries(folder), (*parents, os.path.realpath(folder))
+    if any(e.name in _RESULT_NAMES for e in entries) and ownership.holds_results(
+        Path(folder)
+    ):
         return
-    for entry in visible_entries(folder):
+    ours = {name for name, _, _ in ownership.entries(Path(folder))}
+    for entry in entries:
         if entry.is_dir():
-            yield from walk_images(entry.path, ignored, (*parents, real))
+            target = Path(entry.path).resolve() if entry.is_symlink() else None
+            if target and (
+                any(Path(parent).is_relative_to(target) for parent in parents)
+                or is_elsewhere(target)
+            ):
+                ignored.append(f"{entry.path}/")
+            else:
+                yield from walk_images(entry.path, ignored, is_elsewhere, parents)
+        elif entry.name in ours:
+            continue
         elif is_image(entry):
             yield entry.path
         else:

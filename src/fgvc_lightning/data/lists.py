@@ -3,25 +3,51 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from fgvc_lightning.data.images import SUFFIXES
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import unescape
 
 HEADER_WITHIN = 30  # Lines, to leave room for a title.
+_NOT_TEXT = {
+    (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"): (
+        "an archive; unpack it, and give what it holds"
+    ),
+    (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"): (
+        "a spreadsheet; save its sheet as CSV, and give that file"
+    ),
+    (".parquet", ".arrow", ".h5", ".hdf5", ".npz", ".npy", ".mat", ".json", ".pkl"): (
+        "not a CSV file; give a folder of photos, or a CSV file of paths and labels"
+    ),
+    SUFFIXES: "one photo; give the folder of the dataset",
+}
 
 
 def read_lines(path: Path) -> io.StringIO:
     """Open Unicode text with any line ends. Other encodings could only be guessed."""
     try:
+        refuse_non_text(path)
         raw = path.read_bytes()
         return io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as (CSV) UTF-8") from error
+
+
+def refuse_non_text(path: Path) -> None:
+    """Say what to do with the other files that people take for a dataset."""
+    for suffixes, advice in _NOT_TEXT.items():
+        require(not path.name.lower().endswith(suffixes), f"{path} is {advice}")
+    with path.open("rb") as file:
+        require(
+            file.read(4) != b"PK\x03\x04",
+            f"{path} is a zip archive or a workbook; unpack it, or save it as CSV",
+        )
 
 
 class Pairs(dict[str, str]):
@@ -52,55 +78,93 @@ class Pairs(dict[str, str]):
         return first, second, third, fourth
 
 
-def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line number and text, for the `columns` that the file has.
+class NoHeaderError(UserError):
+    """The file lacks the columns that were asked for."""
+
+
+@dataclass
+class Table:
+    """A table's text, by column."""
+
+    path: Path
+    headings: list[str]
+    columns: list[Sequence[str]]
+    lines: list[int]  # Where each row stands in the file.
+
+    def find(self, choices: Iterable[str]) -> list[int]:
+        """The columns that have one of these headings, in the order of `choices`."""
+        keys = list(map(heading_key, self.headings))
+        wanted = dict.fromkeys(map(heading_key, choices))
+        return [i for choice in wanted for i, key in enumerate(keys) if key == choice]
+
+    def error(self, row: int, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {self.lines[row]}: {problem}")
+
+
+def heading_key(heading: str) -> str:
+    return "".join(filter(str.isalnum, heading.lower()))
+
+
+def read_table(path: Path, wanted: Sequence[Collection[str]], needs: str) -> Table:
+    """Read JSON lines, or a CSV file separated by commas, semicolons, tabs or bars.
 
     Args:
-        path: A CSV file, separated by commas, semicolons, tabs or bars.
-        columns: For each column, the headings that it may have, best first.
-        required: The columns that must be there, and filled in every row.
+        path: The file.
+        wanted: For each column that marks the header, the headings that it may have.
+            Only the first must be there.
+        needs: Those columns, in words.
     """
-    lines = read_lines(path)
-    for skipped, line in enumerate(islice(lines, HEADER_WITHIN), 1):  # noqa: B007
-        if header := _header(line, columns, required):
-            break
-    else:
-        wanted = " and ".join(f"`{column}`" for column in required)
-        raise UserError(f"{path} needs a header row that names the columns {wanted}")
-    separator, width, places = header
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    text = read_lines(path)
+    if path.suffix.lower() == ".jsonl":
+        return _read_json_lines(path, text)
+    keys = [set(map(heading_key, choices)) for choices in wanted]
+    headers = []
+    for skipped, line in enumerate(islice(text, HEADER_WITHIN), 1):
+        for separator in ",;\t|":
+            cells = next(
+                csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True)
+            )
+            found = [not key.isdisjoint(map(heading_key, cells)) for key in keys]
+            if found[0] and len(cells) > 1:
+                headers.append((-sum(found), skipped, separator, cells))
+    if not headers:
+        raise NoHeaderError(f"{path} needs a header row that names {needs}")
+    _, skipped, separator, headings = min(headers)
+    text.seek(0)
+    reader = csv.reader(
+        islice(text, skipped, None),
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows, lines, width = [], [], len(headings)
     try:
-        for row in rows:
-            cells = [cell.strip() for cell in row] + [""] * (width - len(row))
-            if not any(cells):
-                continue
+        for row in reader:
+            cells = [unescape(cell.strip()) for cell in row] + [""] * (width - len(row))
             if any(cells[width:]):
                 raise csv.Error(f"too many values; quote text that has {separator!r}")
-            values = {name: unescape(cells[place]) for name, place in places.items()}
-            if empty := [name for name in required if not values[name]]:
-                raise csv.Error(f"the {empty[0]} is empty")
-            yield skipped + rows.line_num, values
+            if any(cells):
+                rows.append(cells[:width])
+                lines.append(skipped + reader.line_num)
     except csv.Error as error:
-        raise UserError(f"{path}, line {skipped + rows.line_num}: {error}") from error
+        raise UserError(f"{path}, line {skipped + reader.line_num}: {error}") from error
+    columns: list[Sequence[str]] = [*zip(*rows, strict=True)] or [()] * width
+    return Table(
+        path, [unescape(heading.strip()) for heading in headings], columns, lines
+    )
 
 
-def _header(
-    line: str, columns: Mapping[str, Sequence[str]], required: Collection[str]
-) -> tuple[str, int, dict[str, int]] | None:
-    """If `line` is the header, give its separator, width and each column's place."""
-    for separator in ",;\t|":
-        cells = next(
-            csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True)
-        )
-        headings = ["".join(filter(str.isalnum, cell.lower())) for cell in cells]
-        places = {
-            column: headings.index(heading)
-            for column, choices in columns.items()
-            for heading in reversed(choices)
-            if heading in headings
-        }
-        if all(column in places for column in required):
-            return separator, len(cells), places
-    return None
+def _read_json_lines(path: Path, text: io.StringIO) -> Table:
+    rows = {}
+    for number, line in enumerate(text, 1):
+        try:
+            if line.strip():
+                rows[number] = dict(json.loads(line))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{path}, line {number}: not a JSON object") from error
+    headings = list({key: None for row in rows.values() for key in row})
+    columns: list[Sequence[str]] = [
+        ["" if row.get(key) is None else str(row[key]).strip() for row in rows.values()]
+        for key in headings
+    ]
+    return Table(path, headings, columns, list(rows))

@@ -10,7 +10,7 @@ from random import Random
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from fgvc_lightning.data.samples import Batch
 from fgvc_lightning.data.transforms import Augmentation, centre_crop
@@ -20,18 +20,32 @@ BatchKey = tuple[int, Sequence[int]]
 
 
 @dataclass
-class TrainingOrder(Sampler[BatchKey]):
-    """One process's part of each full batch, shuffled by the seed and epoch alone."""
+class EvaluationOrder(DistributedSampler[BatchKey]):
+    """One process's batches. Together they hold every photo exactly once.
+
+    It is a DistributedSampler so that Lightning does not shard it a second time.
+    """
 
     count: int
     batch_size: int
     rank: int
     world_size: int
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __iter__(self) -> Iterator[BatchKey]:
+        shard = range(self.rank, self.count, self.world_size)
+        share = self.batch_size // self.world_size
+        return ((0, shard[i : i + share]) for i in range(0, len(shard), share))
+
+
+@dataclass
+class TrainingOrder(EvaluationOrder):
+    """One process's part of each full batch, shuffled by the seed and epoch alone."""
+
     seed: int
     epoch: int
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
 
     def __len__(self) -> int:
         return self.count // self.batch_size
@@ -43,14 +57,6 @@ class TrainingOrder(Sampler[BatchKey]):
         for step in range(len(self)):
             start = step * self.batch_size + self.rank * share
             yield epoch, order[start : start + share]
-
-
-def evaluation_order(
-    count: int, batch_size: int, rank: int, world_size: int
-) -> list[BatchKey]:
-    """One process's batches. Together they hold every photo exactly once."""
-    shard, share = range(rank, count, world_size), batch_size // world_size
-    return [(0, shard[start : start + share]) for start in range(0, len(shard), share)]
 
 
 @dataclass
@@ -81,7 +87,7 @@ class Batches(Dataset[Batch]):
 
 def make_loader(
     batches: Batches,
-    order: TrainingOrder | list[BatchKey],
+    order: EvaluationOrder,
     *,
     workers: int,
     pin_memory: bool,

@@ -1,21 +1,19 @@
 """Facts about files, worked out once and remembered until a file changes."""
 
 import hashlib
-import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
+from fgvc_lightning import cache_entries
 from fgvc_lightning.data.samples import some
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.files import write_text
 from fgvc_lightning.machine import usable_cores
 
 Item = TypeVar("Item")
@@ -56,21 +54,20 @@ class FileMemory:
             f"the cache {cache} lies inside the dataset; set FGVC_CACHE_DIR or "
             "--data.cache_dir",
         )
-        self.folder = cache / "known-v1" / text_digest(str(root))
+        self.folder = cache / "known-v2" / text_digest(str(root))
 
     def digests(self, files: Sequence[str]) -> list[str]:
         """Return a hash of each file's content."""
         return self.recall("hashing", _file_digest, files)
 
     def recall(
-        self, doing: str, work: Callable[[str], str], files: Sequence[str]
-    ) -> list[str]:
+        self, doing: str, work: Callable[[str], Result], files: Sequence[str]
+    ) -> list[Result]:
         """Return each `work(file)`, calling it only for new or changed files."""
-        store = self.folder / f"{doing}.json"
-        try:
-            known = json.loads(store.read_bytes())
-        except (OSError, ValueError):
-            known = {}
+        if not files:
+            return []
+        store = self.folder / doing
+        known = cache_entries.recall(store, {})
         settled = time.time_ns() - SETTLED_NS
         stamps = dict(zip(files, _stamps(files), strict=True))
         new = [f for f in stamps if f not in known or known[f][:3] != stamps[f]]
@@ -81,8 +78,7 @@ class FileMemory:
         if len(new) > len(unsettled):
             for file in unsettled:
                 del known[file]
-            with suppress(OSError):  # Forgetting only costs time.
-                write_text(store, json.dumps(known))
+            cache_entries.remember(store, known)
         return facts
 
 

@@ -1,5 +1,6 @@
 """The values that the data layer passes around."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,11 @@ if TYPE_CHECKING:
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SPLIT_WORD = re.compile(rf"({'|'.join(SPLIT_NAMES)})(?:set|data|images?|imgs?)?s?")
 
 Box = tuple[float, float, float, float]
 
@@ -48,6 +51,7 @@ class Index:
     kind: str
     root: Path
     class_names: list[str]
+    layout: str = field(default="", compare=False)  # How it was understood, in words.
     splits: dict[str, list[Sample]] = field(
         default_factory=lambda: {split: [] for split in SPLITS}
     )
@@ -55,10 +59,29 @@ class Index:
     groups: dict[str, str] = field(default_factory=dict)  # Class: generic class.
     warnings: list[str] = field(default_factory=list)
 
+    # The folder that was searched for photos, to which no result may be added.
+    searched: Path | None = None
+
     def warn(self, what: str, names: Sequence[str]) -> None:
         """Record a warning about `names`, if there are any."""
         if names:
             self.warnings.append(f"{what} ({len(names)}): {some(names)}")
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as `seg_train`, `TestSet` or `val2017` stands for."""
+    words = (_SPLIT_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
+    splits = {SPLIT_NAMES[word[1]] for word in words if word}
+    if splits == {"train", "val"}:
+        return "train"
+    return splits.pop() if len(splits) == 1 else None
+
+
+def spelling(name: str) -> str:
+    """A class name without its case and spacing."""
+    return "".join(
+        unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    )
 
 
 def class_key(name: str) -> str:

@@ -1,11 +1,12 @@
-"""Seeded, stratified splits that keep copies and groups on one side."""
+"""Seeded, stratified splits that keep copies, bursts and groups on one side."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from fgvc_lightning.data.copies import Pair, connected, equal_pairs, lookalike_pairs
+from fgvc_lightning.data.copies import connected
 from fgvc_lightning.data.memory import FileMemory, text_digest
 from fgvc_lightning.data.samples import SPLITS, Index, Sample
+from fgvc_lightning.data.traits import equal, read_traits, related
 from fgvc_lightning.errors import require
 
 RARE = 5
@@ -31,15 +32,15 @@ def complete_splits(
     if not train or not (val or any(fractions.values())):
         return
 
-    samples = train + val
-    links = [] if index.kind == "generated" else _copy_pairs(samples, memory)
+    traits = read_traits(train + val, None if index.kind == "generated" else memory)
+    same, frames = related(traits)
     if val:
-        leaked = {i for unit in connected(links) if unit[0] < len(train) for i in unit}
+        leaked = {i for unit in connected(same) if unit[0] < len(train) for i in unit}
         numbered = list(enumerate(val, len(train)))
         index.splits["val"] = [s for i, s in numbered if i not in leaked]
         copies = [s.name for i, s in numbered if i in leaked]
         index.warn("validation photos left out, as copies of training photos", copies)
-    links += equal_pairs(sample.group for sample in train)
+    links = same + frames + equal(traits[: len(train)], "group")
     units = [[i for i in unit if i < len(train)] for unit in connected(links)]
     alone = set(range(len(train))).difference(*units)
     units = [unit for unit in units if unit] + [[i] for i in alone]
@@ -50,23 +51,11 @@ def complete_splits(
             require(
                 held,
                 f"--data.{split}_fraction {fraction} can hold out nothing: no class "
-                "has two photos that are neither copies nor in one group",
+                "has two photos that are not copies, nor in one burst or group",
             )
             index.splits[split] = [train[i] for i in sorted(held)]
             units = [unit for unit in units if unit[0] not in held]
     index.splits["train"] = [train[i] for i in sorted(i for u in units for i in u)]
-
-
-def _copy_pairs(samples: Sequence[Sample], memory: FileMemory) -> list[Pair]:
-    files = [sample.file for sample in samples]
-    pairs = list(equal_pairs(memory.digests(files)))
-    labels = [sample.label for sample in samples]
-    sizes = Counter(labels)
-    for unit in connected(lookalike_pairs(files, memory, labels)):
-        # When most of a class looks alike, that is its backdrop and not copying.
-        if len(unit) <= max(2, sizes[labels[unit[0]]] / 2):
-            pairs += [(unit[0], other) for other in unit[1:]]
-    return pairs
 
 
 def hold_out(

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.transforms.v2.functional import adjust_sharpness, gaussian_blur
 
-from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.benchmarks import banner_rows
+from fgvc_lightning.data.decoding import DECODER, load_image
 from fgvc_lightning.errors import require
 
 
@@ -19,15 +20,26 @@ def default_resize_size(image_size: int) -> int:
     return 600 if image_size == 448 else round(image_size * 510 / 384)
 
 
-def resized_pixels(path: str | Path, resize_size: int, crop_bottom: int = 0) -> Tensor:
-    """Decode a photo, cut `crop_bottom` rows off, and squash it to a square."""
-    # A camera's JPEG decodes several times faster at a fraction of its size.
-    ample = None if crop_bottom else max(1024, 2 * resize_size)
-    image = load_image(path, at_least=ample)
-    height = image.height - crop_bottom
-    require(height > 0, f"{path} is no taller than its {crop_bottom}-pixel banner")
-    pixels = torch.from_numpy(np.array(image))[None, :height].permute(0, 3, 1, 2)
-    return interpolate(pixels, resize_size, mode="bilinear", antialias=True)[0]
+@dataclass(frozen=True)
+class Resizing:
+    """Decodes a photo, cuts off its banner, and squashes it to a square."""
+
+    resize_size: int
+    crop_bottom: int = 0  # Rows that every photo loses.
+    decoder: int = DECODER
+
+    def banner(self, path: str | Path) -> int:
+        return self.crop_bottom or (banner_rows(path) if self.decoder > 1 else 0)
+
+    def __call__(self, path: str | Path) -> Tensor:
+        banner = self.banner(path)
+        # A camera's JPEG decodes several times faster at a fraction of its size.
+        ample = None if banner else max(1024, 2 * self.resize_size)
+        image = load_image(path, at_least=ample, decoder=self.decoder)
+        height = image.height - banner
+        require(height > 0, f"{path} is no taller than its {banner}-pixel banner")
+        pixels = torch.from_numpy(np.array(image))[None, :height].permute(0, 3, 1, 2)
+        return interpolate(pixels, self.resize_size, mode="bilinear", antialias=True)[0]
 
 
 def centre_crop(pixels: Tensor, size: int) -> Tensor:
@@ -35,11 +47,9 @@ def centre_crop(pixels: Tensor, size: int) -> Tensor:
     return pixels[:, start : start + size, start : start + size]
 
 
-def evaluation_pixels(
-    path: str | Path, *, image_size: int, resize_size: int, crop_bottom: int = 0
-) -> Tensor:
+def evaluation_pixels(path: str | Path, *, image_size: int, **resizing: int) -> Tensor:
     """Return exactly the pixels that the evaluation loaders give for this photo."""
-    return centre_crop(resized_pixels(path, resize_size, crop_bottom), image_size)
+    return centre_crop(Resizing(**resizing)(path), image_size)
 
 
 @dataclass(frozen=True)

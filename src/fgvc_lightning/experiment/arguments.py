@@ -13,16 +13,15 @@ from fgvc_lightning.experiment import recipes
 from fgvc_lightning.files import read_yaml
 from fgvc_lightning.runs import FORMAT, require_known_format
 
+# In a resolved config: the minutes for which the preset chose its model.
+SIZED_FOR = "sized_for_minutes"
 _TOP_LEVEL = ("model", "preset", "recipe", "minutes", "seed_everything")
-_SIZED = {
-    *(f"model.{key}" for key in ("backbone", "weights", "zoom")),
-    *(f"data.{key}" for key in ("image_size", "resize_size")),
-}
+_SIZED = {"model.backbone", "model.weights", "data.image_size", "data.resize_size"}
 
 
 class Choices(NamedTuple):
     class_path: str
-    recipe: str
+    recipe: str | None  # None, unless the user named one.
     preset: str
     minutes: float | None  # None, unless the preset is to size the model.
     settings: recipes.Settings  # From config files.
@@ -56,11 +55,11 @@ def choices_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def read_choices(arguments: Sequence[str]) -> Choices:
-    """Check whatever can be checked without waiting for torch."""
+def read_choices(arguments: Sequence[str], base: str | None = None) -> Choices:
+    """Check whatever can be checked without torch. `base` is a sweep's recipe."""
     settings, overrides = split_arguments(arguments)
     class_path, recipe = _method_and_recipe(
-        settings.pop("model", None), settings.pop("recipe", None)
+        settings.pop("model", None), settings.pop("recipe", None), base
     )
     usual = "demo" if settings.get("data.root") is None else "paper"
     preset = settings.pop("preset", usual)
@@ -71,8 +70,8 @@ def read_choices(arguments: Sequence[str]) -> Choices:
     if asked is not None:
         require(
             minutes,
-            "--minutes chooses the backbone, image size and zoom of --preset fast, so "
-            "it needs that preset and none of those options",
+            "--minutes chooses the backbone and image size of --preset fast, so it "
+            "needs that preset and none of those options",
         )
         minutes = _minutes(asked)
     return Choices(class_path, recipe, preset, minutes, settings, overrides)
@@ -104,6 +103,7 @@ def _read_config(path: Path) -> recipes.Settings:
     """Read a run's config.yaml, or any part of one."""
     content = read_yaml(path)
     require_known_format(content.pop("format", FORMAT), path)
+    content.pop(SIZED_FOR, None)
     settings: recipes.Settings = {}
     for key, value in content.items():
         if key in recipes.SECTIONS and isinstance(value, dict | None):
@@ -120,18 +120,20 @@ def _read_config(path: Path) -> recipes.Settings:
     return settings
 
 
-def _method_and_recipe(model: str | None, recipe: str | None) -> tuple[str, str]:
+def _method_and_recipe(
+    model: str | None, recipe: str | None, base: str | None
+) -> tuple[str, str | None]:
     known = recipes.methods()
     if recipe is not None:
         recipe = recipes.choose("--recipe", recipe, recipes.recipe_files())
-        if model is None:
-            return recipes.read_recipe(recipe)[0], recipe
     if model is None:
-        raise UserError(f"choose a --model: {', '.join(known)}")
+        require(recipe or base, f"choose a --model: {', '.join(known)}")
+        return recipes.read_recipe(recipe or base)[0], recipe
     if "." in str(model):
-        return model, recipe or known.get(model.rpartition(".")[2], "baseline")
-    own = known[recipes.choose("--model", model, known)]
-    return recipes.read_recipe(own)[0], recipe or own
+        return model, recipe
+    return recipes.read_recipe(known[recipes.choose("--model", model, known)])[
+        0
+    ], recipe
 
 
 def _minutes(value: object) -> float:

@@ -4,38 +4,67 @@ Later layers win: the recipe, the preset, `--config` files, the command line.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 
+import torch
+
+from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.experiment import recipes
-from fgvc_lightning.experiment.arguments import read_choices
+from fgvc_lightning.experiment.arguments import SIZED_FOR, read_choices
+from fgvc_lightning.experiment.identity import class_count
 from fgvc_lightning.experiment.lightning_cli import RunCLI, cli_for
-from fgvc_lightning.experiment.sizing import Size, choose_size
+from fgvc_lightning.experiment.sizing import choose_size, size_of
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.classifier import Classifier
 
 _PATHS = (("data", "root"), ("data", "cache_dir"), ("model", "weights"))
 
 
-def resolve(arguments: Sequence[str]) -> Config:
-    """Turn the arguments of `fgvc fit`, less `--out`, into checked plain data."""
-    class_path, recipe, preset, minutes, settings, overrides = read_choices(arguments)
+def resolve(
+    arguments: Sequence[str],
+    *,
+    base: str | None = None,
+    size: recipes.Settings | None = None,
+    earlier: Config | None = None,
+) -> Config:
+    """Turn the arguments of `fgvc fit`, less `--out`, into checked plain data.
+
+    Args:
+        arguments: The words of the command.
+        base: A sweep's recipe, for the methods that it suits.
+        size: The model that a sweep chose for all its cells under `fast`.
+        earlier: The config of the run that is being resumed, whose size stays.
+    """
+    base = base and recipes.choose("base", base, recipes.recipe_files())
+    class_path, recipe, preset, minutes, settings, overrides = read_choices(
+        arguments, base
+    )
     method = import_method(class_path)
     cli = cli_for(method)
-    # A recipe may hold options of its own method that this one lacks.
-    packaged = {
-        k: v for k, v in recipes.read_recipe(recipe)[1].items() if k in cli.options
-    }
+    lineage = tuple(f"{cls.__module__}.{cls.__qualname__}" for cls in method.__mro__)
+    recipe = recipe or recipes.recipe_for(lineage, base)
     generated = settings.get("data.root") is None
-    packaged |= recipes.read_preset(preset, method.__name__, generated=generated)
-    config = _parse(cli, packaged | settings, overrides)
+    packaged = recipes.read_recipe(recipe)[1]
+    packaged = packaged | recipes.read_preset(preset, lineage, generated=generated)
+    # A recipe or a base class may have options that this method lacks.
+    packaged = {key: value for key, value in packaged.items() if key in cli.options}
+    config = _parse(
+        cli, packaged | (size if size and minutes else {}) | settings, overrides
+    )
+    for key, most in method.capped_defaults.items():
+        if config["model"].get(key, most) is None:
+            config["model"][key] = _at_most_the_classes(most, config["data"])
+    config = {"preset": preset, "recipe": recipe, **config}
     if minutes is not None:
-        sizes = [Size(*row) for row in recipes.read_sizes(preset)[1]]
-        size = choose_size(sizes, config, minutes)
-        config = _parse(cli, packaged | size.settings() | settings, overrides)
-    model = {"class_path": class_path, "init_args": config["model"]}
-    return {"preset": preset, **config, "model": model}
+        config[SIZED_FOR] = minutes
+    config["model"] = {"class_path": class_path, "init_args": config["model"]}
+    if minutes is None or size is not None:
+        return config
+    size = size_of(earlier, minutes) or choose_size([config], torch.get_num_threads())
+    return resolve(arguments, base=base, size=size)
 
 
 def _parse(cli: RunCLI, settings: recipes.Settings, overrides: list[str]) -> Config:
@@ -50,6 +79,14 @@ def _parse(cli: RunCLI, settings: recipes.Settings, overrides: list[str]) -> Con
                 Path(config[section][key]).expanduser().absolute()
             )
     return config
+
+
+def _at_most_the_classes(number: int, data: Config) -> int:
+    if data["root"] is None:
+        return min(number, data["generated_classes"])
+    with suppress(UserError):  # Reported when the data is needed.
+        return min(number, class_count(data["root"], data["dataset"], Columns.of(data)))
+    return number
 
 
 def import_method(class_path: str) -> type[Classifier]:

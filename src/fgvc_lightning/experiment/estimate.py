@@ -1,5 +1,6 @@
 """Estimates a run's time and disk from two real steps."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from fgvc_lightning.backbones.kernels import use_fast_kernels
+from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.experiment.build import build_model
 from fgvc_lightning.experiment.hardware import (
@@ -15,8 +17,7 @@ from fgvc_lightning.experiment.hardware import (
     precision_of,
     process_count,
 )
-from fgvc_lightning.experiment.identity import planned_data
-from fgvc_lightning.machine import reuse_freed_memory
+from fgvc_lightning.machine import duration, reuse_freed_memory
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.scores import OUTPUT
 from fgvc_lightning.training.speed import stores_stages
@@ -33,13 +34,25 @@ class Estimate(NamedTuple):
     checkpoint_bytes: int
 
 
-def estimate(config: Config) -> Estimate:
-    """Estimate one training and test, at torch's present number of threads."""
-    data, device, processes = (
-        planned_data(config),
-        device_type(config),
-        process_count(config),
+def announce_time(config: Config, data: FGVCDataModule) -> None:
+    """Say how long a recipe that was made for GPUs will take without one."""
+    if config["preset"] != "paper" or device_type(config) == "cuda":
+        return
+    print(
+        "The `paper` preset is meant for GPUs. On this machine, `--preset fast` trains "
+        "a good model in about ten minutes. Timing a step...",
+        file=sys.stderr,
     )
+    seconds, shared_seconds, _ = estimate(config, data)
+    print(
+        f"This run will take about {duration(seconds + shared_seconds)}.",
+        file=sys.stderr,
+    )
+
+
+def estimate(config: Config, data: FGVCDataModule) -> Estimate:
+    """Estimate one training and test, at torch's present number of threads."""
+    device, processes = device_type(config), process_count(config)
     model = build_model(config, data, load_weights=False).to(device)
     use_fast_kernels(model)
     batch, side = data.batch_size // processes, data.image_size

@@ -2,24 +2,28 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
+import numpy as np
 from pytorch_lightning import Trainer
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.decoding import DECODER
 from fgvc_lightning.data.groups import read_groups
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.data.seen import Seen
+from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import record
 from fgvc_lightning.experiment.arguments import split_arguments
 from fgvc_lightning.experiment.build import build_trainer
-from fgvc_lightning.experiment.folder import holding, require_same_run
+from fgvc_lightning.experiment.first_release import recover_seen
+from fgvc_lightning.experiment.folder import claim_files, holding, require_same_run
 from fgvc_lightning.experiment.lightning_cli import cli_for
 from fgvc_lightning.experiment.recipes import flatten
 from fgvc_lightning.files import write_csv
-from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder
+from fgvc_lightning.ownership import RUN
+from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder, overlap
 from fgvc_lightning.training.callbacks import DieOnSigterm
 from fgvc_lightning.training.checkpoint import load_model
 from fgvc_lightning.training.classifier import Classifier
@@ -45,7 +49,7 @@ def evaluate(
     model = load_model(checkpoint)
     config = _settings(model, arguments)
     trainer = build_trainer(config, [DieOnSigterm()], enable_checkpointing=False)
-    data = _unseen_data(model, config["data"], split)
+    data = _unseen_data(model, config["data"], split, checkpoint)
     data.check_processes(trainer.world_size)
     if groups is not None:
         data.groups = read_groups(groups, data.class_names)
@@ -53,6 +57,8 @@ def evaluate(
         metrics = score(split, trainer, model, data, None)
     else:
         run = RunFolder(out or checkpoint.parent)
+        written = [run.predictions, run.groups] if split == "test" else []
+        claim_files(run, data, written, [groups] if groups else [])
         _require_room(run, checkpoint, model, data, split)
         with holding(run, writer=trainer.is_global_zero), tracked(trainer, config, run):
             metrics = score(split, trainer, model, data, run)
@@ -71,6 +77,12 @@ def score(
     loop(model, datamodule=data, verbose=False)
     scores, names, samples = model.scores, model.class_names, data.samples(split)
     metrics = {f"{split}/{name}": value for name, value in scores.metrics.items()}
+    shared = {
+        f"{split}_left_out": data.left_out[split],
+        f"{split}_copies_kept": data.copies_kept[split],
+    }
+    if trainer.is_global_zero and (sentence := overlap(shared, split)):
+        print(sentence, file=sys.stderr)
     if run is None or not trainer.is_global_zero:
         return metrics
 
@@ -82,12 +94,13 @@ def score(
         predicted = [names[label] for label in scores.predicted.tolist()]
         confidence = [round(value, 6) for value in scores.confidence.tolist()]
         rows = zip(paths, labels, predicted, confidence, strict=True)
-        write_csv(run.predictions, PREDICTION_COLUMNS, rows)
+        write_csv(run.predictions, PREDICTION_COLUMNS, rows, RUN)
         if by_group := score_groups(labels, predicted, data.groups):
-            write_csv(run.groups, GroupScore._fields, by_group)
+            write_csv(run.groups, GroupScore._fields, by_group, RUN)
         result["data"] = {
             **result["data"],
             **_tested_on(data),
+            **shared,
             "test_root": str(data.root),
         }
         result["data"]["counts"] = {
@@ -118,8 +131,10 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
     )
     settings = flatten({"data": trained["data"] if trained else sizes})
     settings.pop("data.cache_dir", None)
-    if "data.root" in given:
-        settings.pop("data.dataset", None)
+    if "data.root" in given and not _is_own_root(model, given["data.root"]):
+        settings = {
+            k: v for k, v in settings.items() if not k.endswith(("dataset", "_column"))
+        }
     if trained:
         for key in ("project", "group", "name", "axes"):
             settings[f"tracking.{key}"] = trained["tracking"][key]
@@ -129,32 +144,54 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
         config["data"]["image_size"] == model.backbone.image_size,
         f"--data.image_size: this model was built for {model.backbone.image_size}",
     )
+    require(
+        config["data"]["decoder"] == sizes.get("decoder", DECODER),
+        f"--data.decoder: this model was trained with decoder {sizes.get('decoder')}",
+    )
     method = {"class_path": model.record["method"], "init_args": dict(model.hparams)}
     return {**config, "model": method}
 
 
 def _unseen_data(
-    model: Classifier, settings: Mapping[str, Any], split: Split
+    model: Classifier, settings: Mapping[str, Any], split: Split, checkpoint: Path
 ) -> FGVCDataModule:
-    """The run's own split if its data is unchanged, else whatever it has not seen."""
-    data = _training_data(model, settings)
-    unchanged = data is not None
-    if data is None:
-        whole = {"val_fraction": 0.0, "test_fraction": 1.0} if split == "test" else {}
-        data = FGVCDataModule(**{**settings, **whole})
+    """The data's own split, else the run's held-out photos, else all unseen ones."""
+    data = FGVCDataModule(**{**settings, "val_fraction": 0.0, "test_fraction": 0.0})
     data.use_classes(model.class_names)
-    if not unchanged and "photos" in model.record:
-        photos, digests = model.record["photos"], data.digests(split)
-        used = (
-            torch.cat([photos["train"], photos["val"]])
-            if split == "test"
-            else photos["train"]
+    record = model.record
+    if "photos" in record and "seen" not in record:
+        record["seen"] = recover_seen(record, data, checkpoint).stored()
+        record["kind"] = record["data"]["kind"]
+    seen, kind = Seen.from_stored(record.get("seen", {})), record.get("kind")
+    if "seen" not in record and data.given[split]:
+        seen, kind = data.seen(), data.kind
+    elif "seen" not in record:
+        print(
+            f"{checkpoint} does not record its training photos, so all in {data.root} "
+            "are taken to be new.",
+            file=sys.stderr,
         )
-        seen = torch.isin(record.photo_keys(digests), used).tolist()
-        if count := data.exclude(
-            split, {d for d, hit in zip(digests, seen, strict=True) if hit}
+
+    if not data.given[split]:
+        pool = data.given["train"] + data.given["val"]
+        photos = data.traits(pool)
+        chosen = own = seen.held_out(photos, split)
+        if split == "val" and not own.any():
+            chosen = ~seen.held_out(photos, "test")
+        elif split == "test" and not (
+            own.any() and _is_own_root(model, settings["root"])
         ):
-            print(f"Leaving out {count:,} photos that training used.", file=sys.stderr)
+            chosen = np.ones_like(own)
+        elif own.sum() != len(seen.splits[split]) or len(pool) > sum(
+            map(len, seen.splits.values())
+        ):
+            print(
+                f"{data.root} has changed since training. Scoring only the run's own "
+                f"held-out photos: {own.sum():,} found of {len(seen.splits[split]):,}.",
+                file=sys.stderr,
+            )
+        data.use_samples(split, compress(pool, chosen))
+    data.keep_unseen(split, seen, kind)
     require(
         data.samples(split),
         f"{data.root} has no {'test' if split == 'test' else 'validation'} photos that "
@@ -164,19 +201,12 @@ def _unseen_data(
     return data
 
 
-def _training_data(
-    model: Classifier, settings: Mapping[str, Any]
-) -> FGVCDataModule | None:
-    """The data, if it still splits into the photos that the model was trained with."""
-    known = model.record.get("data", {})
-    # Other data may be too small to split; its real faults show on the next reading.
-    with suppress(UserError):
-        data = FGVCDataModule(**settings)
-        counts = known.get("counts", {})
-        alike = all(len(data.samples(s)) == counts.get(s) for s in ("train", "val"))
-        if alike and data.fingerprint(["train", "val"]) == known["train_fingerprint"]:
-            return data
-    return None
+def _is_own_root(model: Classifier, root: str | None) -> bool:
+    own = model.record.get("config", {}).get("data", {}).get("root")
+    return (
+        bool(own and root)
+        and Path(own).resolve() == Path(str(root)).expanduser().resolve()
+    )
 
 
 def _tested_on(data: FGVCDataModule) -> dict[str, Any]:

@@ -2,18 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
+from fgvc_lightning import ownership
+from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.files import write_text
+from fgvc_lightning.files import remove_partial_files, write_text
 from fgvc_lightning.runs import FORMAT, Config, RunFolder
 from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
 
 # Long enough for the processes of a killed attempt to end.
 _LOCK_SECONDS = 5
+
+
+def claim_files(
+    run: RunFolder, data: FGVCDataModule, files: list[Path], inputs: list[Path]
+) -> None:
+    """Refuse a folder in which writing `files` would harm the user's files or data."""
+    ownership.require_outside(run.path, filter(None, [data.searched]))
+    ownership.claim(ownership.RUN, files, [data.root, *inputs])
 
 
 def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
@@ -41,6 +52,11 @@ def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
         trained_on[0] == trained_on[1],
         f"{run.path} holds a run that was trained on other photos or labels; {advice}",
     )
+    require(
+        "code" not in stored or stored["code"] == record.get("code"),
+        f"{run.path} holds a run that was trained by other code: the method's source, "
+        f"or this package's, has changed since; {advice}",
+    )
 
 
 @contextmanager
@@ -55,18 +71,12 @@ def holding(run: RunFolder, *, writer: bool) -> Iterator[None]:
     except Timeout as error:
         raise UserError(f"another process is working in {run.path}") from error
     with held:
-        for left_by_a_kill in run.path.glob(".partial-*"):
-            left_by_a_kill.unlink()
+        remove_partial_files(run.path)
         yield
 
 
 def write_config(run: RunFolder, config: Config) -> None:
-    """Write config.yaml, unless a file that is not a run's stands there."""
-    mark = f"format: {FORMAT}\n"
-    require(
-        not run.config.exists() or run.config.read_bytes().startswith(mark.encode()),
-        f"{run.config} is not a run's and would be lost; choose another --out",
+    text = yaml.safe_dump(
+        {"format": FORMAT, **config}, sort_keys=False, allow_unicode=True
     )
-    write_text(
-        run.config, mark + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    )
+    write_text(run.config, text, ownership.RUN)

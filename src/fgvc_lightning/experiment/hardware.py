@@ -90,7 +90,7 @@ def hardware_options(config: Config, *, own_ranks: bool) -> dict[str, Any]:
         "plugins": [LightningEnvironment()],
     }
     processes = process_count(config) * trainer.get("num_nodes", 1)
-    if not own_ranks and (job := _launched_job()):
+    if not own_ranks and (job := launched_job()):
         environment, nodes = job
         processes = environment.world_size()
         options |= {
@@ -108,7 +108,7 @@ def hardware_options(config: Config, *, own_ranks: bool) -> dict[str, Any]:
     return options
 
 
-def _launched_job() -> tuple[TorchElasticEnvironment | SLURMEnvironment, int] | None:
+def launched_job() -> tuple[TorchElasticEnvironment | SLURMEnvironment, int] | None:
     """The launcher that started one process a device, with its number of machines."""
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment(), int(os.environ["GROUP_WORLD_SIZE"])

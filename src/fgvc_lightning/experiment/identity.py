@@ -2,21 +2,30 @@
 
 import hashlib
 import json
+import re
 from functools import cache, lru_cache
 from pathlib import Path
+from pkgutil import resolve_name
 
+from fgvc_lightning import code_version
+from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.layouts import read_dataset
 from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.errors import require
 from fgvc_lightning.experiment.recipes import Settings, flatten
 from fgvc_lightning.runs import Config
+from fgvc_lightning.training.classifier import Classifier
 
-# Where and how a run executes. The data's contents stand in for its location.
+# Where and how a run executes. The data's contents stand in for its location, and
+# for the way it is read.
 _INCIDENTAL = {
     *(
         f"data.{key}"
         for key in ("root", "dataset", "num_workers", "cache", "cache_dir")
     ),
+    *(f"data.{key}_column" for key in ("path", "label", "split", "group")),
+    "data.decoder",
     *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy")),
     *(f"trainer.{key}" for key in ("logger", "log_every_n_steps", "profiler")),
     *(f"trainer.{key}" for key in ("enable_progress_bar", "enable_model_summary")),
@@ -31,6 +40,7 @@ _UNSTATED = {
     "model.probe": False,
     "data.augment": True,
 }
+_VALIDATION_TIMES = ("check_val_every_n_epoch", "val_check_interval", "max_steps")
 
 
 def defining_settings(config: Config) -> Settings:
@@ -50,11 +60,30 @@ def defining_settings(config: Config) -> Settings:
     }
 
 
+def code_of(config: Config) -> dict[str, str]:
+    """The versions of the code that computes this run, where they are not the first."""
+    method = resolve_name(config["model"]["class_path"])
+    modules = [cls.__module__ for cls in method.__mro__ if issubclass(cls, Classifier)]
+    trainer = config["trainer"]
+    named = re.findall(
+        r'"class_path": "([\w.]+)\.\w+"', json.dumps(trainer.get("callbacks"))
+    )
+    modules += [name for name in named if not name.startswith("pytorch_lightning.")]
+    code = code_version.versions(modules)
+    # Release 0.1.0 could end these runs with a stale validation and calibration.
+    if not trainer.keys().isdisjoint(_VALIDATION_TIMES):
+        code["final_validation"] = "2"
+    return code
+
+
 def run_id(config: Config) -> str:
-    """A hash of the settings, the seed and the contents of every split."""
-    fingerprint = _fingerprint(json.dumps(config["data"], sort_keys=True))
-    text = json.dumps([defining_settings(config), fingerprint], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    """A hash of the settings, the seed, the contents of every split, and the code."""
+    parts = [
+        defining_settings(config),
+        _fingerprint(json.dumps(config["data"], sort_keys=True)),
+    ]
+    parts += filter(None, [code_of(config)])
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def planned_data(config: Config) -> FGVCDataModule:
@@ -62,8 +91,14 @@ def planned_data(config: Config) -> FGVCDataModule:
     return _data(json.dumps(config["data"], sort_keys=True))
 
 
+@lru_cache(maxsize=8)
+def class_count(root: str, dataset: str | None, columns: Columns) -> int:
+    return len(read_dataset(root, dataset, columns).class_names)
+
+
 def forget_data() -> None:
     """Look at the datasets afresh; call it before planning a sweep."""
+    class_count.cache_clear()
     _data.cache_clear()
     _fingerprint.cache_clear()
 
@@ -75,7 +110,9 @@ def _data(settings: str) -> FGVCDataModule:
 
 @cache
 def _fingerprint(settings: str) -> str:
-    return _data(settings).fingerprint(SPLITS)
+    data = _data(settings)
+    data.keep_unseen("test", data.seen(), data.kind)
+    return data.fingerprint(SPLITS)
 
 
 def _weights_digest(path: Path) -> str:

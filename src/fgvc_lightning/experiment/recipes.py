@@ -1,6 +1,6 @@
 """The packaged settings: each method's recipes, and the presets laid over them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,14 +53,28 @@ def read_recipe(name: str) -> tuple[str, Settings]:
     return content.get("method", method), {**base, **flatten(content)}
 
 
+def recipe_for(lineage: Sequence[str], base: str | None) -> str:
+    """The recipe of a method, given its class path and then those of its base classes.
+
+    A sweep's `base` serves the method that it is for, and any without a recipe.
+    """
+    own = {read_recipe(name)[0]: name for name in methods().values()}
+    found = next((own[path] for path in lineage if path in own), "baseline")
+    if base and (found == "baseline" or read_recipe(base)[0] == read_recipe(found)[0]):
+        return base
+    return found
+
+
 @cache
-def read_preset(name: str, method: str, *, generated: bool) -> Settings:
-    """Return what a preset sets for the method of this class name."""
+def read_preset(name: str, lineage: tuple[str, ...], *, generated: bool) -> Settings:
+    """Return what a preset sets for a method, which inherits from its base classes."""
     content = read_yaml(preset_files()[name])
     settings: Settings = {}
     for layer in (content, content.get("generated", {}) if generated else {}):
         settings |= flatten(layer)
-        settings |= flatten({"model": layer.get("methods", {}).get(method, {})})
+        for path in reversed(lineage):
+            own = layer.get("methods", {}).get(path.rpartition(".")[2], {})
+            settings |= flatten({"model": own})
     return settings
 
 

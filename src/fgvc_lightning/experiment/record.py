@@ -10,8 +10,8 @@ from pytorch_lightning import Trainer
 from fgvc_lightning import __version__
 from fgvc_lightning.backbones.loading import describe_weights
 from fgvc_lightning.data.datamodule import FGVCDataModule
-from fgvc_lightning.data.samples import SPLITS
-from fgvc_lightning.experiment.identity import defining_settings
+from fgvc_lightning.data.samples import SPLITS, some
+from fgvc_lightning.experiment.identity import code_of, defining_settings
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.classifier import Classifier
 
@@ -21,6 +21,7 @@ def identify(config: Config, data: FGVCDataModule) -> dict[str, Any]:
     return {
         "config": config,
         "settings": defining_settings(config),
+        "code": code_of(config),
         "data": {
             "kind": data.kind,
             "counts": {split: len(data.samples(split)) for split in SPLITS},
@@ -29,16 +30,12 @@ def identify(config: Config, data: FGVCDataModule) -> dict[str, Any]:
     }
 
 
-def photo_keys(digests: list[str]) -> torch.Tensor:
-    """Content hashes cut to 60 bits, small enough to keep in every checkpoint."""
-    return torch.tensor([int(digest[:15], 16) for digest in digests], dtype=torch.long)
-
-
 def describe(model: Classifier) -> dict[str, Any]:
     """The part of result.json that a checkpoint alone decides."""
     record = model.record
     return {
         **{key: record.get(key, {}) for key in ("config", "settings", "data")},
+        **{key: record[key] for key in ("code",) if key in record},
         # FGVC-Aircraft is defined by its mean accuracy per class.
         "metric": "balanced"
         if record.get("data", {}).get("kind") == "aircraft"
@@ -75,6 +72,8 @@ def protocol(
         "backbone": f"{settings['backbone']}, {millions:.1f} M parameters, "
         f"{'frozen' if settings['freeze_backbone'] else 'trained'}, weights: {weights}",
         "data": f"{data.kind}, {data.num_classes} classes; photos: {counts}",
+        "read as": data.layout,
+        "classes": some(data.class_names),
         "images": f"resized to {data.resize_size}, cropped to {data.image_size}"
         + (": at random with flips to train, centrally to score" * data.augment)
         + f"; a window around the object is read at {zoom}" * bool(zoom),

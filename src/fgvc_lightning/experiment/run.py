@@ -9,14 +9,24 @@ from pytorch_lightning import Trainer, seed_everything
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.utilities import rank_zero_only
 
+from fgvc_lightning import ownership
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import record
 from fgvc_lightning.experiment.build import build_model, build_trainer
 from fgvc_lightning.experiment.checks import check_length
+from fgvc_lightning.experiment.estimate import announce_time
 from fgvc_lightning.experiment.evaluate import score
-from fgvc_lightning.experiment.folder import holding, require_same_run, write_config
+from fgvc_lightning.experiment.first_release import restore_split
+from fgvc_lightning.experiment.folder import (
+    claim_files,
+    holding,
+    require_same_run,
+    write_config,
+)
 from fgvc_lightning.runs import Config, RunFolder
 from fgvc_lightning.training.callbacks import DieOnSigterm, History
+from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.tracking import tracked
 
@@ -37,32 +47,49 @@ def fit(
     trainer = build_trainer(
         config, [DieOnSigterm(), history, last], own_ranks=own_ranks
     )
+    resuming = run.checkpoint.exists()
+    stored = read_checkpoint(run.checkpoint)[RECORD] if resuming else {}
+    if "photos" in stored:  # A run of release 0.1.0 keeps its pixels and its split.
+        config = {**config, "data": {**config["data"], "decoder": 1}}
     data = FGVCDataModule(**config["data"])
+    if "photos" in stored:
+        restore_split(data, stored)
     data.check_processes(trainer.world_size)
     identity = record.identify(config, data)
     require_same_run(run, identity)
     trained = run.read_result() is not None
+    require(
+        resuming or not trained,
+        f"{folder} holds this run's result, but its {run.checkpoint.name} is gone; put "
+        "that back, or train again with another --out",
+    )
     if trained and (not test or run.is_tested()):
         _say(trainer, f"{folder} is already trained.")
         return run.read_result() if trainer.is_global_zero else None
+    # A resumed run leaves these as they are if the user has edited them.
+    settled = [
+        path
+        for path in (run.config, run.split)
+        if resuming and path.exists() and not ownership.owns(ownership.RUN, path)
+    ]
+    files = [run.config, run.split, run.history, run.predictions, run.groups]
+    claim_files(run, data, [path for path in files if path not in settled], [])
+    if not (own_ranks or resuming) and trainer.is_global_zero:
+        announce_time(config, data)
 
-    resuming = run.checkpoint.exists()
     seed_everything(config["seed_everything"], verbose=False)
     model = build_model(config, data, load_weights=not resuming)
     data.prepare(["train", "val"])
-    model.record |= {
-        **identity,
-        "protocol": record.protocol(model, data, trainer),
-        "photos": {s: record.photo_keys(data.digests(s)) for s in ("train", "val")},
-    }
+    model.record |= {**identity, "protocol": record.protocol(model, data, trainer)}
     notes = [f"{key}: {text}" for key, text in model.record["protocol"].items()]
     notes += [f"warning: {text}" for text in data.warnings]
     _say(trainer, "\n".join(notes + [f"Resuming {run.checkpoint}"] * resuming))
 
     with holding(run, writer=trainer.is_global_zero):
         require_same_run(run, identity)  # Another may have held the lock before us.
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and run.config not in settled:
             write_config(run, config)
+        if trainer.is_global_zero and run.split not in settled:
             data.write_split(run.split)
         with tracked(trainer, config, run):
             # A checkpoint of the last epoch only restores the weights here.

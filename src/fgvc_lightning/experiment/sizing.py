@@ -1,8 +1,8 @@
 """Chooses the largest of a preset's models that this machine trains in time."""
 
-import json
 import sys
 import time
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +11,17 @@ import torch
 from filelock import FileLock
 
 from fgvc_lightning.backbones.kernels import linear
+from fgvc_lightning.cache_entries import recall, remember
 from fgvc_lightning.data.memory import cache_folder, text_digest
+from fgvc_lightning.experiment.arguments import SIZED_FOR
 from fgvc_lightning.experiment.hardware import (
     device_type,
+    launched_job,
     mixed_precision,
     precision_of,
 )
 from fgvc_lightning.experiment.identity import planned_data
-from fgvc_lightning.experiment.recipes import Settings
-from fgvc_lightning.files import write_text
+from fgvc_lightning.experiment.recipes import Settings, read_sizes
 from fgvc_lightning.runs import Config
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
@@ -28,6 +30,8 @@ _HEAD_GMAC = 2.5  # Decoding a photo and training the head, in the backbone's co
 _START_SECONDS = 10
 _PLANNED_SHARE = 0.85  # Of the time; the rest is for a wrong estimate.
 _THREAD_SCALING = 0.9  # n threads do the work of n to this power.
+_CLEARLY_FASTER = 1.15  # A smaller gain is noise, and would unsettle the choice.
+_JOB_START_SECONDS = 600
 
 
 class Size(NamedTuple):
@@ -48,26 +52,61 @@ class Size(NamedTuple):
         }
 
 
-def choose_size(sizes: list[Size], config: Config, minutes: float) -> Size:
-    """The last of `sizes` whose `fit` should end in time, or else the first."""
+def choose_size(configs: Sequence[Config], threads: int) -> Settings:
+    """The preset's last model that all these runs train in time, or else its first.
+
+    If one of them names a backbone or an image size, the preset's own serve for all.
+    """
+    sizes = [Size(*row) for row in read_sizes(configs[0]["preset"])[1]]
+    if not (sizes and all(SIZED_FOR in config for config in configs)):
+        return {}
+    zooms = {config["model"]["init_args"]["zoom"] for config in configs} - {0}
+    sizes = [
+        s
+        for s in sizes
+        if all(s.image_size / 2 <= z <= 2 * s.image_size for z in zooms)
+    ] or sizes
+    limit = 60 * configs[0][SIZED_FOR]
+    needs = [_seconds(sizes, config, threads) for config in configs]
+    seconds = [max(column) for column in zip(*needs, strict=True)]
+    if seconds[0] > limit:
+        print(
+            f"warning: even the smallest model needs about {seconds[0] / 60:.1f} "
+            "minutes for these photos here",
+            file=sys.stderr,
+        )
+    fitting = [
+        s
+        for s, need in zip(sizes, seconds, strict=True)
+        if need <= _PLANNED_SHARE * limit
+    ]
+    return (fitting or sizes[:1])[-1].settings()
+
+
+def size_of(config: Config | None, minutes: float) -> Settings | None:
+    """The size that the preset gave an earlier run, unless it was for other minutes."""
+    if not config or config.get(SIZED_FOR, minutes) != minutes:
+        return None
+    model = (config["model"]["init_args"]["backbone"], config["data"]["image_size"])
+    rows = read_sizes(config["preset"])[1]
+    return next(
+        (Size(*row).settings() for row in rows if tuple(row[:2]) == model), None
+    )
+
+
+def _seconds(sizes: list[Size], config: Config, threads: int) -> list[float]:
     data, device = planned_data(config), device_type(config)
     folder = cache_folder(config["data"]["cache_dir"])
-    training = _usable_rate(folder, device, precision_of(config))
-    scoring = _usable_rate(folder, device, "32")
+    training = _usable_rate(folder, device, precision_of(config), threads)
+    scoring = _usable_rate(folder, device, "32", threads)
     train, val = (len(data.samples(split)) for split in ("train", "val"))
     passes, val_passes = _backbone_passes(config)
-
-    def seconds(size: Size) -> float:
-        to_train = train * (passes * size.gmac + _HEAD_GMAC) / training
-        return _START_SECONDS + to_train + val * val_passes * size.gmac / scoring
-
-    fitting = [size for size in sizes if seconds(size) <= _PLANNED_SHARE * 60 * minutes]
-    if seconds(sizes[0]) > 60 * minutes:
-        _warn_once(
-            f"warning: even the smallest model needs about {seconds(sizes[0]) / 60:.1f}"
-            f" minutes for {train + val:,} photos here"
-        )
-    return fitting[-1] if fitting else sizes[0]
+    return [
+        _START_SECONDS
+        + train * (passes * size.gmac + _HEAD_GMAC) / training
+        + val * val_passes * size.gmac / scoring
+        for size in sizes
+    ]
 
 
 def matrix_rate(device: str, precision: str) -> float:
@@ -88,36 +127,35 @@ def matrix_rate(device: str, precision: str) -> float:
 
 def _backbone_passes(config: Config) -> tuple[int, int]:
     """Forward passes' worth of work for each training and each validation photo."""
-    data, frozen = config["data"], config["model"]["freeze_backbone"]
+    data, frozen = config["data"], config["model"]["init_args"]["freeze_backbone"]
     if frozen and data["cache"] and not data["augment"]:
         return 1, 1
     epochs = config["trainer"].get("max_epochs") or 1
     return 1 + epochs * (1 if frozen else 3), epochs
 
 
-def _usable_rate(folder: Path, device: str, precision: str) -> float:
-    rate = _remembered_rate(folder, device, precision)
+def _usable_rate(folder: Path, device: str, precision: str, threads: int) -> float:
+    rate = _best_rate(folder, device, precision)
     if device == "cpu":
-        rate *= torch.get_num_threads() ** _THREAD_SCALING
+        rate *= threads**_THREAD_SCALING
     return rate * (_FULL_EFFICIENCY if "32" in precision else _MIXED_EFFICIENCY)
 
 
 @cache
-def _remembered_rate(folder: Path, device: str, precision: str) -> float:
-    """Measured once, so that a repeated command, and each rank, chooses alike."""
+def _best_rate(folder: Path, device: str, precision: str) -> float:
+    """The machine's best so far, so that a busy moment costs no later run."""
     name = (
         torch.cuda.get_device_name()
         if device == "cuda"
         else torch.cpu.get_capabilities().get("cpu_name")
     )
-    path = folder / "speed-v1" / text_digest(f"{device} {name} {precision}")
+    path = folder / "speed-v2" / text_digest(f"{device} {name} {precision}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / "lock"):
-        if not path.exists():
-            write_text(path, json.dumps(matrix_rate(device, precision)))
-        return float(path.read_text())
-
-
-@cache
-def _warn_once(text: str) -> None:
-    print(text, file=sys.stderr)
+        best, measured_at = recall(path, (0.0, 0.0))
+        # The ranks of one job must choose alike, so only the first of them measures.
+        if not (launched_job() and time.time() - measured_at < _JOB_START_SECONDS):
+            now = matrix_rate(device, precision)
+            best = now if now > _CLEARLY_FASTER * best else best
+            remember(path, (best, time.time()))
+        return best

@@ -9,7 +9,7 @@ from scipy import stats
 from torch import Tensor
 from tqdm import tqdm
 
-from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.data.samples import Box, Sample
 from fgvc_lightning.errors import require
 from fgvc_lightning.inference.photos import OnError, decoded_batches
@@ -71,7 +71,9 @@ def object_coverage(
     ):
         corners = torch.stack(
             [
-                box_in_crop(boxes[path], load_image(path).size, predictor.preprocessing)
+                box_in_crop(
+                    boxes[path], load_image(path).size, predictor.preprocessing_of(path)
+                )
                 for path in paths
             ]
         )

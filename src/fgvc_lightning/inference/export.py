@@ -18,6 +18,7 @@ from fgvc_lightning.inference.predict import Predictor
 from fgvc_lightning.training.classifier import Classifier
 
 INPUT, OUTPUTS = "images", ["probabilities", "logits"]
+OWNER = "export"
 OPSET = 18
 TOLERANCE = 1e-3
 MAX_BYTES = 1_900_000_000  # One ONNX file holds 2 GiB.
@@ -73,14 +74,14 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> float:
     # Each node would carry a stack trace, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props.update(_metadata(predictor))
-    with replacing(Path(out)) as partial:
+    with replacing(Path(out), OWNER) as partial:
         program.save(partial, external_data=False)
         return _compare(model, partial, images)
 
 
 def _metadata(predictor: Predictor) -> dict[str, str]:
     steps = (
-        "Cut crop_bottom rows off the upright RGB photo, resize it to resize_size "
+        "Cut crop_bottom rows off the upright sRGB photo, resize it to resize_size "
         "squared (bilinear, antialiased), and give the central image_size squared as "
         "uint8 (batch, 3, height, width). The graph normalises."
     )

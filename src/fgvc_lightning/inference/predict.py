@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from fgvc_lightning.backbones.kernels import use_fast_kernels
-from fgvc_lightning.data.transforms import default_resize_size, evaluation_pixels
+from fgvc_lightning.data.benchmarks import AIRCRAFT_BANNER
+from fgvc_lightning.data.decoding import DECODER
+from fgvc_lightning.data.transforms import (
+    Resizing,
+    default_resize_size,
+    evaluation_pixels,
+)
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.inference.photos import OnError, Photos, decoded_batches, each_photo
 from fgvc_lightning.training.checkpoint import load_model
@@ -50,6 +56,7 @@ class Predictor:
             "image_size": size,
             "resize_size": default_resize_size(size),
             "crop_bottom": 0,
+            "decoder": DECODER,
             **self.model.record.get("preprocessing", {}),
         }
 
@@ -60,7 +67,15 @@ class Predictor:
 
     def pixels(self, path: str | Path) -> Tensor:
         """The uint8 `(3, H, W)` crop of a photo that the model sees."""
-        return evaluation_pixels(path, **self.preprocessing)
+        return evaluation_pixels(path, **self.preprocessing_of(path))
+
+    def preprocessing_of(self, path: str | Path) -> dict[str, int]:
+        """`preprocessing`, which also cuts the banner off FGVC-Aircraft's files."""
+        resizing = {k: v for k, v in self.preprocessing.items() if k != "image_size"}
+        root = self.model.record.get("banner_root")
+        mirrored = root and Path(path).absolute().is_relative_to(root)
+        rows = AIRCRAFT_BANNER if mirrored else Resizing(**resizing).banner(path)
+        return {**self.preprocessing, "crop_bottom": rows}
 
     def probabilities(self, images: Tensor) -> Tensor:
         """Map `(B, 3, H, W)` crops to `(B, N)` probabilities, on the CPU."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import ImageOps
 
-from fgvc_lightning.data.images import load_image
+from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.errors import UserError
 
 PAIRS, PHOTOS, THUMBNAIL = 5, 3, 200

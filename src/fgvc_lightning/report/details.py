@@ -12,7 +12,7 @@ from fgvc_lightning.files import read_csv
 from fgvc_lightning.report.confusions import Side, confused_pairs
 from fgvc_lightning.report.stats import ALPHA
 from fgvc_lightning.report.tables import Layout
-from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.runs import RunFolder, overlap
 
 _MEASURES = {
     "top1": "top-1",
@@ -41,9 +41,9 @@ class Details:
 
     def verdict(self) -> str:
         if self.tested:
-            return self._sentence("test", "test") + (
-                " It leaves out the luck of the seed."
-            )
+            luck = "It leaves out the luck of the seed."
+            parts = (self._sentence("test", "test"), luck, overlap(self.result["data"]))
+            return " ".join(filter(None, parts))
         untested = "It has not been tested."
         if "val/top1" in self.metrics:
             return f"{self._sentence('val', 'held-out')} {untested}"

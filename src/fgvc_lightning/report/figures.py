@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
+from fgvc_lightning import ownership
 from fgvc_lightning.files import replacing
 from fgvc_lightning.inference.lettering import plain
 
@@ -55,7 +56,7 @@ class Plot:
         """Write the PNG and the PDF, and return the PNG."""
         contents = {kind: self.render(kind) for kind in ("png", "pdf")}
         for kind, content in contents.items():
-            with replacing(folder / f"{self.name}.{kind}") as partial:
+            with replacing(folder / f"{self.name}.{kind}", ownership.REPORT) as partial:
                 partial.write_bytes(content)
         return contents["png"]
 

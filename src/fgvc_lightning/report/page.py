@@ -9,17 +9,14 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fgvc_lightning import __version__
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning import __version__, ownership
+from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import write_text
 from fgvc_lightning.report import figures, sweep_figures, tables
 from fgvc_lightning.report.details import Details
 from fgvc_lightning.report.publish import FIGURES, PAGE
 from fgvc_lightning.report.summary import Summary
 from fgvc_lightning.runs import RunFolder
-
-_MARK = b'<meta name="generator" content="fgvc-lightning">'
-_LISTING = ".plots"
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ def write_run_page(run: RunFolder) -> None:
     if result is None:
         raise UserError(f"{run.path} has not finished training, so it has no report")
     details = Details(run, result)
-    _claim(run.path)
+    ownership.claim(ownership.REPORT, [run.path / PAGE])
     with figures.style():
         curves = _save(figures.history_plots(run.read_history()), run.path)
     model = details.protocol.get("model", "A run")
@@ -52,7 +49,7 @@ def write_sweep_page(summary: Summary) -> list[Picture]:
     # The winner is chosen on validation photos, so showing it picks nothing on test.
     preferred = [summary.winner, *(c for c in tested if c.is_default), *tested]
     cell = next((cell for cell in preferred if cell and cell.runs), None)
-    _claim(folder)
+    ownership.claim(ownership.REPORT, [folder / PAGE])
     with figures.style("".join({c for each in summary.cells for c in each.name})):
         plots = _save(sweep_figures.sweep_plots(summary), folder)
         curves = _save(sweep_figures.learning_plots(summary), folder)
@@ -75,16 +72,6 @@ def write_sweep_page(summary: Summary) -> list[Picture]:
     return plots
 
 
-def _claim(folder: Path) -> None:
-    """Refuse to write over a page or plots that someone else made."""
-    page, plots = folder / PAGE, folder / FIGURES
-    advice = "was not written by fgvc and could be lost; move it"
-    require(not page.exists() or _MARK in page.read_bytes(), f"{page} {advice}")
-    if not (plots / _LISTING).exists():
-        require(not any(plots.glob("[!.]*")), f"{plots} {advice}")
-        write_text(plots / _LISTING, "")
-
-
 def _save(plots: Iterable[figures.Plot], folder: Path) -> list[Picture]:
     return [Picture(p.name, p.caption, p.save(folder / FIGURES)) for p in plots]
 
@@ -102,15 +89,12 @@ def _write(folder: Path, kind: str, pictures: list[Picture], **content: Any) -> 
         version=__version__, **content
     )
     # A file's name need not be valid Unicode.
-    write_text(folder / PAGE, page.encode(errors="replace").decode())
+    write_text(folder / PAGE, page.encode(errors="replace").decode(), ownership.REPORT)
     _remove_old_plots(folder / FIGURES, [picture.name for picture in pictures])
 
 
 def _remove_old_plots(folder: Path, names: list[str]) -> None:
     """Those of an earlier page would show other results. Users' own files stay."""
-    listing = folder / _LISTING
-    earlier = listing.read_text("utf-8").split()
     for path in [*folder.glob("*.png"), *folder.glob("*.pdf")]:
-        if path.stem in earlier and path.stem not in names:
+        if path.stem not in names and ownership.owns(ownership.REPORT, path):
             path.unlink()
-    write_text(listing, "\n".join(names))

@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from fgvc_lightning.ablation.spec import COLUMNS
 from fgvc_lightning.files import write_csv, write_text
+from fgvc_lightning.ownership import SWEEP
 from fgvc_lightning.report import latex, wording
 from fgvc_lightning.report.summary import Cell, Summary
 
@@ -89,14 +90,14 @@ def title(summary: Summary) -> str:
 
 def write_tables(summary: Summary) -> None:
     """Write table.md, table.csv and table.tex into the sweep's folder."""
-    write_text(summary.folder / "table.md", markdown(summary))
+    write_text(summary.folder / "table.md", markdown(summary), SWEEP)
     cells = [cell for cell in summary.cells if cell.status != "skipped"]
     header = [*(axis.name for axis in summary.axes), *COLUMNS]
-    write_csv(summary.folder / "table.csv", header, map(_csv_row, cells))
+    write_csv(summary.folder / "table.csv", header, map(_csv_row, cells), SWEEP)
     table = layout(summary)
     notes = [table.legend, summary.verdict, *summary.notes]
     text = latex.table(title(summary), table.header, table.rows, notes)
-    write_text(summary.folder / "table.tex", text)
+    write_text(summary.folder / "table.tex", text, SWEEP)
 
 
 def _csv_row(cell: Cell) -> list[object]:

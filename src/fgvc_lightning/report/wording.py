@@ -3,6 +3,8 @@
 import statistics
 from typing import TYPE_CHECKING, Any
 
+from fgvc_lightning.runs import overlap
+
 if TYPE_CHECKING:
     from fgvc_lightning.report.summary import Summary
 
@@ -72,6 +74,9 @@ def notes(summary: "Summary") -> list[str]:
         )
     if trained := "; ".join(dict.fromkeys(protocols)):
         lines.append(f"Ours (preset {manifest.preset}): {trained}.")
+    lines += filter(
+        None, dict.fromkeys(overlap(run.result["data"]) for run in summary.runs)
+    )
     if any(cell.paper is not None for cell in summary.cells):
         source = "; ".join(filter(None, (manifest.source, manifest.paper_setting)))
         lines.append(

@@ -9,6 +9,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
+from fgvc_lightning import ownership
 from fgvc_lightning.files import write_csv
 
 
@@ -21,11 +22,14 @@ class History(Checkpoint):
         self.rows: list[dict[str, float]] = []
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.started = time.perf_counter()
+        self.started, self.validated = time.perf_counter(), False
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.validated = True
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         metrics = trainer.callback_metrics
-        skipped = ("step/",) if self._validated(trainer) else ("step/", "val/")
+        skipped = ("step/",) if self.validated else ("step/", "val/")
         row = {
             "epoch": trainer.current_epoch + 1,
             "seconds": time.perf_counter() - self.started,
@@ -40,6 +44,7 @@ class History(Checkpoint):
                 self.path,
                 header,
                 ([row.get(k, "") for k in header] for row in self.rows),
+                ownership.RUN,
             )
 
     def state_dict(self) -> dict[str, Any]:
@@ -47,10 +52,6 @@ class History(Checkpoint):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = list(state["rows"])
-
-    @staticmethod
-    def _validated(trainer: Trainer) -> bool:
-        return (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0
 
 
 class DieOnSigterm(Callback):

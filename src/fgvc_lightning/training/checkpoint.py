@@ -10,8 +10,9 @@ import pytorch_lightning
 import torch
 from pytorch_lightning.plugins import TorchCheckpointIO
 
+from fgvc_lightning.backbones.names import Source, hub_sources
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.files import replacing
+from fgvc_lightning.files import replacing, require_sound_zip
 from fgvc_lightning.runs import require_known_format
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def save_model(model: "Classifier", path: Path) -> None:
 def read_tensors(path: str | Path) -> Any:
     """Load a torch file without running any code that it holds."""
     require(Path(path).is_file(), f"there is no checkpoint file {path}")
+    require_sound_zip(Path(path))
     try:
         return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # A damaged archive or pickle fails in many ways.
@@ -69,7 +71,15 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         "(`fgvc import-herbs` converts those of the HERBS authors)",
     )
     require_known_format(checkpoint[RECORD].get("format"), Path(path))
+    upgrade_record(checkpoint[RECORD])
     return checkpoint
+
+
+def upgrade_record(record: dict[str, Any]) -> None:
+    """State what release 0.1.0 left unsaid, so that its models keep their pixels."""
+    for settings in (record.get("preprocessing"), record.get("config", {}).get("data")):
+        if settings:
+            settings.setdefault("decoder", 1)
 
 
 def load_model(path: str | Path) -> "Classifier":
@@ -77,6 +87,8 @@ def load_model(path: str | Path) -> "Classifier":
     checkpoint = read_checkpoint(path)
     method = _method(checkpoint[RECORD]["method"], path)
     settings = checkpoint["hyper_parameters"]
+    if source := checkpoint[RECORD].get("hub_source"):
+        hub_sources[settings["backbone"]] = Source(*source)
     model = method(**{**settings, "pretrained": False, "weights": None})
     try:
         model.load_state_dict(checkpoint["state_dict"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -10,16 +11,20 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.backbones.names import hub_sources
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.samples import Batch
+from fgvc_lightning.data.seen import Seen
 from fgvc_lightning.errors import DivergedError, UserError, require
+from fgvc_lightning.files import require_sound_zip
 from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training import speed
 from fgvc_lightning.training.batchnorm import share_batch_statistics
-from fgvc_lightning.training.checkpoint import RECORD, load_model
+from fgvc_lightning.training.checkpoint import RECORD, load_model, upgrade_record
 from fgvc_lightning.training.head_start import start_from_probes
 from fgvc_lightning.training.losses import LossMeter, gradient_shares
 from fgvc_lightning.training.optim import Optimisation
+from fgvc_lightning.training.overflow import StatisticsGuard
 from fgvc_lightning.training.scores import OUTPUT, Scorer, Scores
 
 
@@ -56,6 +61,8 @@ class Classifier(LightningModule):
     """
 
     uses_final_norm: ClassVar[bool] = False
+    # Options that default to this number, or to the number of classes if it is less.
+    capped_defaults: ClassVar[dict[str, int]] = {}
     head: nn.Module
     loss_weights: dict[str, float]
     calibration: Tensor  # The temperature behind confidences, from held-out photos.
@@ -110,12 +117,14 @@ class Classifier(LightningModule):
         if recompute:
             self.backbone.recompute_activations()
         self.register_buffer("calibration", torch.ones(()))
-        # Plain values that travel with the checkpoint. `setup` adds `class_names`
-        # and `preprocessing`; the command line adds `config` and `data`.
+        # Plain values that travel with the checkpoint. `setup` adds `class_names`,
+        # `preprocessing` and `seen`; the command line adds `config` and `data`.
         self.record: dict[str, Any] = {
             "format": FORMAT,
             "method": f"{type(self).__module__}.{type(self).__qualname__}",
         }
+        if backbone in hub_sources:
+            self.record["hub_source"] = tuple(hub_sources[backbone])
 
     def head_logits(self, stages: list[Tensor]) -> dict[str, Tensor]:
         """Return `(B, N)` logits by head. The one named "output" is the prediction."""
@@ -173,15 +182,35 @@ class Classifier(LightningModule):
         if stage == "fit" and self.trainer.world_size > 1:
             share_batch_statistics(self, device)
         if data := self._data():
-            if "class_names" in self.record:
-                data.use_classes(self.class_names)
-            require(
-                data.num_classes == self.num_classes,
-                f"num_classes is {self.num_classes}; the data has {data.num_classes}",
-            )
-            self.record.setdefault("class_names", list(data.class_names))
-            self.record.setdefault("preprocessing", dict(data.preprocessing))
+            self._meet(data)
             data.seed = self.seed
+
+    def _meet(self, data: FGVCDataModule) -> None:
+        """Give `data` this model's classes and decoder, and keep its scores unseen."""
+        record = self.record
+        data.use_classes(record.get("class_names", data.class_names))
+        require(
+            data.num_classes == self.num_classes,
+            f"num_classes is {self.num_classes}; the data has {data.num_classes}",
+        )
+        record.setdefault("class_names", list(data.class_names))
+        if "preprocessing" not in record:
+            record["preprocessing"] = dict(data.preprocessing)
+            # A banner belongs to the dataset's files, and not to every photo.
+            if data.preprocessing["crop_bottom"] and data.preprocessing["decoder"] > 1:
+                record["preprocessing"]["crop_bottom"] = 0
+                record["banner_root"] = str(data.root)
+        data.use_decoder(record["preprocessing"]["decoder"])
+
+        earlier = Seen.from_stored(record["seen"]) if "seen" in record else None
+        if self.trainer.state.fn == "fit":
+            record["seen"] = (
+                earlier | data.seen() if earlier else data.seen()
+            ).stored()
+            record["kind"] = data.kind
+        elif earlier:
+            split = "val" if self.trainer.state.fn == "validate" else "test"
+            data.keep_unseen(split, earlier, record["kind"])
 
     def teardown(self, stage: str) -> None:
         self.backbone.remember_in(None)
@@ -190,9 +219,12 @@ class Classifier(LightningModule):
         checkpoint[RECORD] = self.record
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if (path := self._trainer and self.trainer.ckpt_path) and Path(path).is_file():
+            require_sound_zip(Path(path))
+        upgrade_record(checkpoint[RECORD])
         self.record = {**self.record, **checkpoint[RECORD]}
         if data := self._data():
-            data.use_classes(self.class_names)
+            self._meet(data)
             # Lightning builds the loader before it restores its own progress.
             data.first_epoch = checkpoint.get("epoch", -1) + 1
 
@@ -211,11 +243,15 @@ class Classifier(LightningModule):
 
     def on_train_start(self) -> None:
         self.train()  # A loaded model arrives in evaluation mode.
+        trainer: Any = self.trainer
+        self._interval = trainer.check_val_every_n_epoch, trainer.val_check_batch
 
     def on_train_epoch_start(self) -> None:
         # Dropout then repeats exactly when a run resumes at this epoch.
         torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
-        self.meter = LossMeter()
+        skips = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        self.meter = LossMeter(skips=skips)
+        self.guard = StatisticsGuard(self) if skips else None
         if self.uses_probe and not self.record.get("probed"):
             if (data := self._data()) is None:
                 raise UserError("model.probe needs an FGVCDataModule")
@@ -242,9 +278,27 @@ class Classifier(LightningModule):
             self.log_dict({f"step/{name}": value for name, value in logged.items()})
         return loss
 
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.guard:
+            self.guard.after_batch()
+        trainer: Any = self.trainer
+        last_batch = batch_idx + 1 == trainer.num_training_batches
+        if (
+            (last_batch and self.current_epoch + 1 == trainer.max_epochs)
+            or trainer.should_stop
+            or self.global_step == trainer.max_steps
+        ):
+            # Whatever the interval, the final weights get a score and a calibration.
+            trainer.check_val_every_n_epoch = 1
+            if not trainer.should_stop:  # Then Lightning validates once it may stop.
+                trainer.val_check_batch = 1
+
+    def on_train_end(self) -> None:
+        trainer: Any = self.trainer
+        trainer.check_val_every_n_epoch, trainer.val_check_batch = self._interval
+
     def on_train_epoch_end(self) -> None:
-        reduce = self.trainer.strategy.reduce
-        means = {name: float(reduce(mean)) for name, mean in self.meter.means().items()}
+        means = self.meter.means(self.trainer.strategy.reduce)
         if not math.isfinite(means["train/loss"]):
             raise DivergedError(
                 f"the loss became {means['train/loss']} in epoch "
@@ -279,6 +333,10 @@ class Classifier(LightningModule):
 
     def _finish_pass(self, split: str) -> None:
         self.scores = self.scorer.finish()
+        if math.isnan(self.scores.metrics["loss"]):
+            raise DivergedError(
+                f"the model's {split} scores are not numbers; try a lower model.lr"
+            )
         self.scores.metrics.update(self.own_metrics(self.scores.correct))
         named = {
             f"{split}/{name}": value for name, value in self.scores.metrics.items()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -53,13 +54,18 @@ class Optimisation:
             return AdamW(
                 groups, betas=betas, weight_decay=self.weight_decay, fused=fused
             )
-        return SGD(
+        sgd = SGD(
             groups,
             momentum=self.momentum,
             nesterov=self.nesterov,
             weight_decay=self.weight_decay,
             fused=fused,
         )
+        # If a gradient scaler skips the first step, fused SGD leaves its momentum as
+        # uninitialised memory. Zeros give the same first step.
+        for parameter in [*fast, *rest] if self.momentum else []:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
 
     def schedule(self, optimizer: Optimizer, steps: int) -> LambdaLR:
         """A linear rise over the warm-up, then a cosine fall to zero."""

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import timm
 from torch import Tensor
 
 from fgvc_lightning.backbones.loading import with_current_names
+from fgvc_lightning.backbones.names import find_source
+from fgvc_lightning.data.decoding import DECODER
 from fgvc_lightning.errors import UserError, first_line, require
 from fgvc_lightning.methods.herbs.module import HERBS
 from fgvc_lightning.training.checkpoint import read_tensors
@@ -54,11 +55,11 @@ def import_checkpoint(
         len(class_names) == num_classes,
         f"{path} has {num_classes} classes, but {len(class_names)} names were given",
     )
-    native = timm.get_pretrained_cfg(backbone)
+    native = find_source(backbone).pretrained_cfg
     model = HERBS(
         num_classes,
         backbone=backbone,
-        image_size=native.input_size[-1] if native else 384,
+        image_size=native["input_size"][-1] if native else 384,
         pretrained=False,
         width=width,
         selector="predicted_class",
@@ -76,6 +77,7 @@ def import_checkpoint(
         "image_size": side,
         "resize_size": 510,
         "crop_bottom": 0,
+        "decoder": DECODER,
     }
     return model.eval()
 

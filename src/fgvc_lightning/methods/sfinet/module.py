@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +26,8 @@ class SFINet(Classifier):
     """SFI-Net, trained with Eq. (14). The defaults are the paper's.
 
     Args:
-        k: Competing classes in the ambiguity filter (Table 3).
+        k: Competing classes in the ambiguity filter (Table 3). By default 4, or all
+            the classes if there are fewer.
         beta_high: β_h, the weight of the likeliest class (Table 4).
         beta_low: β_l, the weight of the k-th likeliest class (Table 4).
         gamma1: γ1, the share of tokens that the ambiguity filter drops (Table 5).
@@ -41,12 +42,13 @@ class SFINet(Classifier):
         xi: ξ, the weight of the filter loss.
     """
 
+    capped_defaults: ClassVar[dict[str, int]] = {"k": 4}
     head: SFINetHead
 
     def __init__(
         self,
         num_classes: int,
-        k: int = 4,
+        k: int | None = None,
         beta_high: float = 1.1,
         beta_low: float = 0.95,
         gamma1: float = 0.1,
@@ -60,6 +62,7 @@ class SFINet(Classifier):
         xi: float = 3.0,
         **kwargs: Any,
     ) -> None:
+        k = min(self.capped_defaults["k"], num_classes) if k is None else k
         dropped = gamma2 if use_noise_filter else gamma1
         settings = FilterSettings(k, beta_high, beta_low, gamma1, dropped, noise_score)
         _check_filters(settings, num_classes)
