@@ -54,6 +54,7 @@ def test_only_the_runs_whose_code_changed_train_again(tmp_path, fgvc):
 
     def to_do():
         lines = fgvc("sweep", spec, *QUICK, "--dry-run", **options).stdout.splitlines()
+        assert any("are not reused" in line for line in lines)
         return [
             line.split()[-3].strip(",") for line in lines if line.endswith("seed 0")
         ]

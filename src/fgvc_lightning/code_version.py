@@ -34,7 +34,7 @@ CORE = {
 RELEASED = {
     "pixels": (1, "178dcf60e9c9"),
     "backbones": (1, "975af5052c93"),
-    "training": (1, "fdfe3017d6b7"),
+    "training": (1, "f4494b23267b"),
     "baseline": (1, "f9ff9bd1d4d2"),
     "herbs": (1, "d897accf1b94"),
     "sfinet": (1, "6b64b02808c2"),

@@ -55,6 +55,8 @@ class Plan:
     runs: list[Run] = field(init=False, default_factory=list)
     # Under `tune`, the untested runs among which the cells choose.
     candidates: list[Run] = field(init=False, default_factory=list)
+    # The runs that this same command listed last time.
+    earlier_runs: list[RunFolder] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         spec = self.spec
@@ -81,6 +83,14 @@ class Plan:
             axes=[],
             spec=spec.model_dump(mode="json", exclude_defaults=True),
         )
+        with suppress(UserError):
+            earlier = read_manifest(self.folder)
+            self.manifest.sizes = earlier.sizes
+            if _unseeded(earlier.command) == _unseeded(self.command):
+                ids = (
+                    i for c in earlier.cells for s, i in c.runs.items() if s in seeds
+                )
+                self.earlier_runs = [run_folder(self.folder, run_id) for run_id in ids]
         if spec.search:
             self._prepare_search()
         else:
@@ -124,22 +134,9 @@ class Plan:
         )
         self._note(f"Recipe: {'; '.join(named)}.")
 
-        earlier, resumed = None, None
-        with suppress(UserError):
-            earlier = read_manifest(self.folder)
-            self.manifest.sizes = earlier.sizes
-        if (
-            earlier
-            and not earlier.sizes
-            and _unseeded(earlier.command) == _unseeded(self.command)
-        ):
-            # Release 0.1.0 kept the size only in the runs.
-            runs = (
-                run_folder(self.folder, i)
-                for c in earlier.cells
-                for i in c.runs.values()
-            )
-            resumed = next(filter(None, (run.read_config() for run in runs)), None)
+        # Release 0.1.0 kept the size only in the runs.
+        earlier = self.earlier_runs if not self.manifest.sizes else []
+        resumed = next(filter(None, (run.read_config() for run in earlier)), None)
         for key, configs in alike.items():
             size = self.engine.choose_size(configs, self.threads, resumed)
             self._sizes[key] = size and self.manifest.sizes.setdefault(key, size)

@@ -45,6 +45,15 @@ class Sweep:
             size += f" after {len(plan.candidates)} to tune" * bool(plan.candidates)
             size += f", {len(to_do)} to do"
         lines = [f"{manifest.name} (preset {manifest.preset}): {size}", *manifest.notes]
+        listed = {
+            run_folder(plan.folder, i) for c in manifest.cells for i in c.runs.values()
+        }
+        if stale := sum(run.is_tested() for run in set(plan.earlier_runs) - listed):
+            lines.append(
+                f"{stale} finished runs of this command are not reused: their "
+                "settings, photos or code have changed. After an upgrade, see the "
+                "changelog."
+            )
         kept = [run.folder for run in self.kept(plan.runs) if run.is_done()]
         gone = sum(not folder.checkpoint.exists() for folder in kept)
         if gone and self.keep == "all":

@@ -133,11 +133,7 @@ def _label_column(table: Table, others: list[int]) -> int | None:
     if table.find(_RANKS) and table.find(["species"]):  # There, a class is a rank.
         found = [i for i in found if i not in table.find(["class"])]
     found = found or [i for i in table.find(_RARER_LABELS) if i in others]
-    if (
-        not found
-        and len(others) > 1
-        and all(_is_flag(table.columns[i]) for i in others)
-    ):
+    if not found and len(others) > 1 and _are_one_hot(table, others):
         return None
     if (
         not found
@@ -168,14 +164,23 @@ def _agree(one: Sequence[str], other: Sequence[str]) -> bool:
     return not any(other) or len(pairs) == len(set(one)) == len(set(other))
 
 
+def _are_one_hot(table: Table, columns: list[int]) -> bool:
+    """Mostly is enough, so that a stray cell is reported with its line."""
+    cells = (table.columns[column][:1000] for column in columns)
+    return all(
+        2 * sum(not x or x.lower() in _TRUTH for x in part) > len(part)
+        for part in cells
+    )
+
+
 def _from_one_hot(table: Table, classes: list[int]) -> list[str]:
     labels = [""] * len(table.lines)
     for column in classes:
         name = table.headings[column]
         for row, text in enumerate(table.columns[column]):
-            if text.lower() not in _TRUTH:
+            if text and text.lower() not in _TRUTH:
                 raise table.error(row, f"expected 0 or 1 for {name}, got {text!r}")
-            if _TRUTH[text.lower()] and name.lower() != "unlabeled":  # Roboflow's word.
+            if _TRUTH.get(text.lower()) and name != "Unlabeled":  # Roboflow's word.
                 if labels[row]:
                     problem = (
                         f"a photo can have one class, not {labels[row]} and {name}"

@@ -49,7 +49,7 @@ def copy_pairs(looks: np.ndarray) -> list[Pair]:
         return np.where(np.tri(5), np.maximum(sizes, across), np.minimum(sizes, across))
 
     pairs: list[Pair] = []
-    for near in _candidates(looks, outline, np.zeros(len(looks)), 4, 1.5 * NEAR):
+    for near in _candidates(looks, outline, np.zeros(len(looks)), 3, NEAR):
         one, other = standardised(looks[near[:, 0]]), standardised(looks[near[:, 1]])
         turns = [np.rot90(other, turn, (1, 2)) for turn in range(4)]
         poses = np.stack([*turns, *(turn[..., ::-1] for turn in turns)])

@@ -214,7 +214,11 @@ class FGVCDataModule(LightningDataModule):
             return
         self._checked[split] = seen
         photos = self.traits(self.samples(split))
-        used = seen.used(photos, split, given=bool(self.given[split]))
+        given, used = bool(self.given[split]), np.zeros(len(photos), bool)
+        facts = [f"{split} {given}".encode(), photos, *seen.splits.values()]
+        used[
+            self._memory.once(facts, lambda: seen.used(photos, split, given=given))
+        ] = True
         if split == "test" and kind == self.kind and kind in (*BENCHMARKS, "generated"):
             moved = seen.in_place(photos, ["train", "val"])
             self.copies_kept[split], used = int((used & ~moved).sum()), moved

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import xxhash
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
@@ -59,6 +60,17 @@ class FileMemory:
     def digests(self, files: Sequence[str]) -> list[str]:
         """Return a hash of each file's content."""
         return self.recall("hashing", _file_digest, files)
+
+    def once(self, facts: Iterable[Any], work: Callable[[], Result]) -> Result:
+        """Return `work()`, plain data that these buffers decide, working only once."""
+        digest = xxhash.xxh3_128()
+        for fact in facts:
+            digest.update(fact)
+            digest.update(b"|")
+        store = self.folder / digest.hexdigest()
+        if (result := cache_entries.recall(store)) is None:
+            cache_entries.remember(store, result := work())
+        return result
 
     def recall(
         self, doing: str, work: Callable[[str], Result], files: Sequence[str]

@@ -68,8 +68,8 @@ class Seen:
             away, photos, related(np.concatenate([away, photos]))[0]
         )
 
-    def used(self, photos: np.ndarray, split: str, *, given: bool) -> np.ndarray:
-        """Which `photos` the splits before `split` hold, or hold relatives of.
+    def used(self, photos: np.ndarray, split: str, *, given: bool) -> list[int]:
+        """The `photos` that the splits before `split` hold, or hold relatives of.
 
         In a split that the data's owner has `given`, frames of a burst do not count.
         """
@@ -81,12 +81,12 @@ class Seen:
         # So was a group that the owner put on both sides.
         grouped = _among(photos, rows, "group") & ~_among(photos, own, "group")
         if judged.all():
-            return exact | grouped
+            return np.flatnonzero(exact | grouped).tolist()
         joined = np.concatenate([rows, photos])
         same, frames = related(joined)
         links = same if given else same + frames + equal(joined, "group")
         close = _linked(rows, photos, links) | self.in_place(photos, earlier)
-        return exact | grouped | (close & ~judged)
+        return np.flatnonzero(exact | grouped | (close & ~judged)).tolist()
 
     def _rows(self, splits: Iterable[str]) -> np.ndarray:
         return np.concatenate([self.splits[split] for split in splits])

@@ -33,7 +33,7 @@ def complete_splits(
         return
 
     traits = read_traits(train + val, None if index.kind == "generated" else memory)
-    same, frames = related(traits)
+    same, frames = memory.once([traits], lambda: related(traits))
     if val:
         leaked = {i for unit in connected(same) if unit[0] < len(train) for i in unit}
         numbered = list(enumerate(val, len(train)))
