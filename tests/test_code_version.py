@@ -69,5 +69,11 @@ def test_only_the_runs_whose_code_changed_train_again(tmp_path, fgvc):
     edit(package / "methods/sfinet/module.py", ".sum()}", ".mean()}")
     assert to_do() == ["SFINet", "mine.Mine"]
 
+    (kept,) = tmp_path.glob("results/runs/*/last.ckpt")
+    assert (
+        "other code (sfinet)"
+        in fgvc("test", "--ckpt_path", kept, code=2, **options).stderr
+    )
+
     edit(package / "training/optim.py", "math.pi", "3")
     assert to_do() == ["Baseline", "SFINet", "mine.Mine"]

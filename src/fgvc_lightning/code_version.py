@@ -32,8 +32,8 @@ CORE = {
 # Part: its revision, and its hash. After an edit, a test gives the new hash. Raise the
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
-    "pixels": (1, "178dcf60e9c9"),
-    "backbones": (1, "975af5052c93"),
+    "pixels": (1, "e8bf79c3f266"),
+    "backbones": (1, "81a28e19ba14"),
     "training": (1, "f4494b23267b"),
     "baseline": (1, "f9ff9bd1d4d2"),
     "herbs": (1, "d897accf1b94"),

@@ -89,7 +89,7 @@ def require_sound_zip(path: Path) -> None:
     status = path.stat()
     require(
         _is_sound(path.absolute(), status.st_size, status.st_ctime_ns),
-        f"{path} is damaged: it fails its own checksums. Restore it from a copy",
+        f"{path} is damaged: it fails its own checksums. Restore it, or train again",
     )
 
 

@@ -210,3 +210,12 @@ def test_a_png_may_hold_megabytes_of_text(tmp_path):
     notes.add_text("history", "edited " * 300_000, zip=True)
     SEEN.save(tmp_path / "a.png", pnginfo=notes)
     assert_looks_like(tmp_path / "a.png", SEEN, 0)
+
+
+@pytest.mark.parametrize(("kind", "blank"), [(np.uint16, 0), (np.float32, -9999)])
+def test_a_border_without_data_does_not_set_the_range(tmp_path, kind, blank):
+    grey = np.array(ImageOps.autocontrast(SEEN.convert("L")))
+    levels = grey.astype(kind) + 7800
+    levels[:3], grey[:3] = blank, 0
+    Image.fromarray(levels).save(tmp_path / "a.tif")
+    assert_looks_like(tmp_path / "a.tif", Image.fromarray(grey), 3)

@@ -56,6 +56,8 @@ def counts(root, *options):
         ("train/{c} val/images test/unknown", TRAIN),
         ("train/{c} test/{c} test/unlabelled", BOTH),
         ("train/{c} test1", TRAIN),
+        ("{c} test/{c}", BOTH),
+        ("{c} again/{c}", TRAIN),
         ("train/{c}/images test/{c} test_old/{c}", BOTH),
     ],
 )
@@ -236,3 +238,42 @@ def test_an_archive_or_a_workbook_is_told_what_it_is(tmp_path, name, cause):
     for given in (tmp_path / name, tmp_path):
         with pytest.raises(UserError, match=cause):
             read_dataset(given)
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("meta.csv", "image_id,dx,age"), ("a.xlsx", "")]
+)
+def test_numbered_folders_beside_a_table_are_not_taken_for_classes(
+    tmp_path, name, header
+):
+    lay_out(tmp_path, "part_1/{p}.jpg", "part_2/x{p}.jpg")
+    table(tmp_path / name, header, "{p},{c},7", "x{p},{c},8")
+    with pytest.raises(UserError, match=f"labels may be in {name}"):
+        read_dataset(tmp_path)
+
+
+def test_a_column_of_folders_tells_photos_of_one_name_apart(tmp_path):
+    lay_out(tmp_path, "cam1/{p}.jpg", "cam2/{p}.jpg")
+    rows = ("{p}.jpg,D:\\cam1,{c},train", "{p}.jpg,D:\\cam2,{c},test")
+    assert (
+        counts(table(tmp_path / "t.csv", "File,Directory,Species,set", *rows)) == BOTH
+    )
+
+
+@pytest.mark.parametrize(
+    ("folder", "suffix", "header", "row"),
+    [
+        ("meta", "txt", "", "{c}/S{p}"),
+        ("", "txt", "", "{c}/S{p}.jpg {a}"),
+        ("splits", "csv", "path,label", "images/{c}/S{p}.jpg,{c}"),
+    ],
+)
+def test_lists_beside_class_folders_give_the_split(
+    tmp_path, folder, suffix, header, row
+):
+    for split in ("train", "test"):
+        lay_out(tmp_path, f"images/{{c}}/{split[1]}{{p}}.jpg")
+        table(
+            tmp_path / folder / f"{split}.{suffix}", header, row.replace("S", split[1])
+        )
+    assert counts(tmp_path) == BOTH

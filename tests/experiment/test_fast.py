@@ -129,6 +129,7 @@ def test_turning_the_zoom_off_keeps_the_backbone(machine):
     machine(10_000)
 
     assert chosen("--model.zoom=0") == ("large", 672)
+    assert chosen("--model.zoom=112") == ("large", 112)
 
 
 def test_a_named_backbone_or_size_is_kept():

@@ -1,6 +1,8 @@
 """A test score never includes a photo that training used."""
 
 import shutil
+from itertools import product
+from random import Random
 
 import pytest
 from PIL import Image
@@ -52,11 +54,12 @@ def photos(tmp_path):
         ([tag], False),
         ([tag], True),
         ([cut_a_third], False),
+        ([cut_a_third], True),
         ([resave], True),
         ([resave, rename], False),
         ([tag, rename], True),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_changed_files_leave_the_runs_own_test_photos(photos, changes, moved, tmp_path):
     folder = fit(tmp_path / "run", "--data.root", photos)
@@ -200,3 +203,20 @@ def test_a_plain_trainer_scores_no_training_photo_either(photos, tmp_path):
 
     assert {sample.name for sample in everything.samples("test")} == own
     assert scored(RunFolder(tmp_path / "t")) == own
+
+
+def test_distinct_photos_on_shared_backdrops_are_all_scored(tmp_path):
+    luck = Random(0)
+    for split, name, n in product(
+        ("train", "test"), ("auk", "gull", "tern"), range(12)
+    ):
+        scene = fakes.picture(n % 4, size=(240, 180))
+        bird = fakes.picture(luck.getrandbits(30), size=(20, 16))
+        scene.paste(bird, (luck.randrange(200), luck.randrange(160)))
+        (tmp_path / split / name).mkdir(parents=True, exist_ok=True)
+        scene.save(tmp_path / split / name / f"{n}.jpg")
+    data = FGVCDataModule(tmp_path, image_size=32)
+
+    data.setup("test")
+
+    assert len(data.samples("test")) == 36

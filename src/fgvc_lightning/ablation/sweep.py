@@ -50,9 +50,9 @@ class Sweep:
         }
         if stale := sum(run.is_tested() for run in set(plan.earlier_runs) - listed):
             lines.append(
-                f"{stale} finished runs of this command are not reused: their "
-                "settings, photos or code have changed. After an upgrade, see the "
-                "changelog."
+                f"Finished runs of this command are not reused ({stale}): their "
+                "settings, photos or code have changed. After an upgrade, the "
+                "changelog says how to keep them."
             )
         kept = [run.folder for run in self.kept(plan.runs) if run.is_done()]
         gone = sum(not folder.checkpoint.exists() for folder in kept)

@@ -10,8 +10,9 @@ from timm.models import (
     parse_model_name,
     split_model_name_tag,
 )
+from timm.models._hub import load_model_config_from_path
 
-from fgvc_lightning.errors import UserError, first_line, require
+from fgvc_lightning.errors import UserError, first_line
 
 
 class Source(NamedTuple):
@@ -22,7 +23,7 @@ class Source(NamedTuple):
     arguments: dict[str, Any]
 
 
-# Those of `hf-hub:` names, which a checkpoint carries so that it opens offline.
+# Those of `hf-hub:` and `local-dir:` names, which a checkpoint carries with it.
 hub_sources: dict[str, Source] = {}
 
 
@@ -31,9 +32,13 @@ def find_source(name: str) -> Source:
         prefix, address = parse_model_name(name)
         if prefix is None:
             return _registered(name)
-        require(prefix == "hf-hub", f"for {name}, give a timm name and model.weights")
         if name not in hub_sources:
-            settings, architecture, arguments = load_model_config_from_hf(address)
+            load = (
+                load_model_config_from_hf
+                if prefix == "hf-hub"
+                else load_model_config_from_path
+            )
+            settings, architecture, arguments = load(address)
             kept = {k: v for k, v in settings.items() if not k.startswith("label_")}
             hub_sources[name] = Source(architecture, kept, arguments)
         return hub_sources[name]

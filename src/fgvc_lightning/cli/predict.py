@@ -48,11 +48,14 @@ def predict(argv: Sequence[str]) -> int:
 
     with lasting_imports():
         from fgvc_lightning.inference.predict import Predictor
+        from fgvc_lightning.training.checkpoint import changed_code
 
     reuse_freed_memory()
     predictor = Predictor(
         options.ckpt_path, device=options.device, precision=options.precision
     )
+    if changed := changed_code(predictor.model):
+        say(f"warning: {changed}, so its predictions may differ.")
     if not predictor.is_calibrated:
         say("The confidences are not calibrated: training had no validation photos.")
     top_k = min(options.top_k, len(predictor.class_names))

@@ -119,7 +119,7 @@ def check(index: Index, memory: FileMemory) -> Findings:
 
     traits = read_traits([sample for _, sample in photos], memory)
     same = equal(traits, "content")
-    alike = connected(chain(*related(traits)))
+    alike = connected(chain(*related(traits)[:2]))
     near = [unit for unit in alike if len(set(traits["content"][unit])) > 1]
     for what, units in (("duplicates", connected(same)), ("near-duplicates", near)):
         for unit in units:

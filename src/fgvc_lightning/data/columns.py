@@ -33,14 +33,17 @@ PATH_HEADINGS = (
     ),
 )
 LABEL_HEADINGS = ("label", "class", "classname", "labels", "species", "category")
-# Used only if there is none of those.
 _RARER_LABELS = (
     *("labelname", "scientificname", "commonname", "breed", "variety", "target"),
     *("classid", "labelid", "categoryid", "speciesid"),
 )
 _RANKS = ("kingdom", "phylum", "order", "family", "genus")
 _SPLIT_HEADINGS = ("split", "subset", "set", "partition")
-_GROUP_HEADINGS = ("group", "groupid")
+_GROUP_HEADINGS = (
+    *("group", "groupid", "individualid", "patientid", "lesionid"),
+    *("observationid", "sequenceid", "seqid"),
+)
+_FOLDER_HEADINGS = ("relativepath", "directory", "folder")
 _TRUTH = {"1": True, "1.0": True, "true": True, "yes": True}
 _TRUTH |= {"0": False, "0.0": False, "false": False, "no": False}
 NONE = "none"
@@ -66,13 +69,14 @@ class Columns:
 
 @dataclass
 class Listing:
-    """A table of photos. Each of the four has a text for every row, which may be ""."""
+    """A table of photos. Each sequence has a text for every row, which may be ""."""
 
     table: Table
     paths: Sequence[str]
     labels: Sequence[str]
     splits: Sequence[str]
     groups: Sequence[str]
+    folders: Sequence[str]  # They tell apart photos of one name.
     description: str
 
 
@@ -92,7 +96,7 @@ def read_listing(path: Path, chosen: Columns) -> Listing:
     split = None if one_hot else _split_column(table, chosen.split, others)
     group = _named(table, chosen.group, "group")
     if not (chosen.group or one_hot):
-        group = next(iter(table.find(_GROUP_HEADINGS)), None)
+        group = next((i for i in table.find(_GROUP_HEADINGS) if i != label), None)
     others = [i for i in others if i not in (split, group)]
     if label is None and not one_hot:
         label = _label_column(table, others)
@@ -109,6 +113,7 @@ def read_listing(path: Path, chosen: Columns) -> Listing:
         _from_one_hot(table, others) if label is None else table.columns[label],
         blank if split is None else _splits(table, split),
         blank if group is None else table.columns[group],
+        next((table.columns[i] for i in table.find(_FOLDER_HEADINGS)), blank),
         ", ".join(used)
         + (", a column a class" if label is None else "")
         + (f"; unused: {some(unused)}" if unused else ""),
@@ -132,7 +137,7 @@ def _label_column(table: Table, others: list[int]) -> int | None:
     found = [i for i in table.find(LABEL_HEADINGS) if i in others]
     if table.find(_RANKS) and table.find(["species"]):  # There, a class is a rank.
         found = [i for i in found if i not in table.find(["class"])]
-    found = found or [i for i in table.find(_RARER_LABELS) if i in others]
+    found += [i for i in table.find(_RARER_LABELS) if i in others]
     if not found and len(others) > 1 and _are_one_hot(table, others):
         return None
     if (

@@ -6,7 +6,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
+from itertools import chain, islice
+from pathlib import Path, PureWindowsPath
 
 from fgvc_lightning import ownership
 from fgvc_lightning.data.columns import Columns, Listing, read_listing
@@ -17,7 +18,7 @@ from fgvc_lightning.data.samples import Index, Sample, class_key, some, split_na
 from fgvc_lightning.errors import UserError, require
 
 _TABLES = (".csv", ".tsv", ".jsonl")
-_USUAL_NAME = re.compile(r"metadata|labels|classes|annotations")
+LIST_FOLDERS = ("splits", "lists", "meta", "metadata", "annotations", "labels", "csv")
 _PHOTO_FOLDER = re.compile(r"image|img|photo|pic|jpe?g|png|data")
 
 
@@ -26,23 +27,21 @@ def read_csv_dataset(path: Path, columns: Columns) -> Index:
     return _index(path, [(read_listing(path, columns), "")], columns)
 
 
-def read_tables(root: Path, columns: Columns, *, usual_only: bool) -> Index | None:
-    """Index the tables in `root` or in its split folders, if one lists labelled photos.
-
-    With `usual_only`, only a table with a name such as train.csv or labels.csv counts.
-    """
+def read_tables(root: Path, columns: Columns) -> Index | None:
+    """Index the tables in `root` or its split folders, if one has labelled photos."""
     listings: dict[str, Listing] = {}
     unlabelled: dict[Path, UserError] = {}
-    for path, split in _table_files(root).items():
-        if usual_only and not (split or _USUAL_NAME.search(path.stem.lower())):
-            continue
+    # The splits' own tables come first, and then no other counts.
+    for path, split in sorted(_table_files(root).items(), key=lambda item: not item[1]):
+        if not split and "train" in listings:
+            break
         try:
             listing = read_listing(path, columns)
         except NoHeaderError as error:
             unlabelled[path] = error
             continue
         require(
-            split not in listings and (not listings or (split and "" not in listings)),
+            split not in listings and (split or not listings),
             f"{root} holds several tables of photos "
             f"({some(x.table.path.name for x in [*listings.values(), listing])}); "
             "give one of them as --data.root",
@@ -66,6 +65,8 @@ def _table_files(root: Path) -> dict[Path, str]:
     for folder in subfolders(root, []):
         if split_named(folder.name):
             places += dict.fromkeys([folder, unwrapped(folder)])
+        elif folder.name.lower() in LIST_FOLDERS:
+            places.append(folder)
     found = {}
     for place in places:
         ours = {name for name, _, _ in ownership.entries(place)}
@@ -81,27 +82,46 @@ def _table_files(root: Path) -> dict[Path, str]:
 
 
 def _split_of(root: Path, table: Path) -> str:
-    return split_named(table.relative_to(root).parts[0]) or ""
+    return (
+        split_named(table.relative_to(root).parts[0]) or split_named(table.stem) or ""
+    )
 
 
 def _index(root: Path, listings: list[tuple[Listing, str]], columns: Columns) -> Index:
     photos: dict[str, tuple[str, str, str]] = {}  # File: class, split, group.
     repeated, unlabelled = [], []
     for listing, table_split in listings:
-        table, locator = listing.table, _Locator(listing.table.path.parent)
+        table, home = listing.table, listing.table.path.parent
+        above = home.name.lower() in LIST_FOLDERS
+        locators = [
+            _Locator(place, len(table.lines))
+            for place in (home, home.parent)[: 1 + above]
+        ]
         splits = [split or table_split for split in listing.splits]
         labelled = {split for split, x in zip(splits, listing.labels, strict=True) if x}
+        tested = [
+            x
+            for split, x in zip(splits, listing.labels, strict=True)
+            if split == "test"
+        ]
+        # A competition fills its test labels with one placeholder.
+        is_filler = table_split == "test" and len(tested) > 2 and len(set(tested)) == 1
         sparse = table.path.name.lower() == "_classes.csv"
         rows = zip(listing.paths, listing.labels, splits, listing.groups, strict=True)
         for row, (written, label, split, group) in enumerate(rows):
-            if not label and (sparse or (split == "test" and split not in labelled)):
+            if is_filler or (
+                not label and (sparse or (split == "test" and split not in labelled))
+            ):
                 unlabelled.append(written)
                 continue
             if not (written and label):
                 raise table.error(row, f"the {'label' if written else 'path'} is empty")
-            files = locator.find(
-                written, split or _split_of(table.path.parent, table.path)
-            )
+            side = split or _split_of(table.path.parent, table.path)
+            files = next(filter(None, (x.find(written, side) for x in locators)), [])
+            if len(files) > 1 and (
+                folder := PureWindowsPath(listing.folders[row]).name
+            ):
+                files = [file for file in files if Path(file).parent.name == folder]
             if len(files) != 1:
                 raise table.error(
                     row,
@@ -160,8 +180,8 @@ def _splits_by_folder(photos: Iterable[str], start: int) -> dict[str, str]:
 class _Locator:
     """Finds the file that a table's row means."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, rows: int) -> None:
+        self.folder, self.rows = folder, rows
         self._by_ending: dict[int, dict[str, list[str]]] = {}
 
     def find(self, written: str, split: str) -> list[str]:
@@ -193,13 +213,17 @@ class _Locator:
 
     @cached_property
     def _photos(self) -> list[str]:
-        """Those beside the table, and in folders with a name for photos or a split."""
-        found = []
+        """Those beside the table and below it; few from folders with unlikely names."""
+        found, others = [], []
         for entry in visible_entries(self.folder):
             if not entry.is_dir():
                 found += [entry.path] if is_image(entry) else []
             elif split_named(entry.name) or _PHOTO_FOLDER.search(entry.name.lower()):
                 found += walk_images(entry.path, [])
+            else:
+                others.append(walk_images(entry.path, []))
+        # The table may lie in a home folder, and a wrong path must fail quickly.
+        found += islice(chain(*others), 10_000 + 10 * self.rows)
         return list(map(os.path.normpath, found))
 
 

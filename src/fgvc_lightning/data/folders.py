@@ -43,13 +43,22 @@ def read_folders(root: Path, *, insist: bool = False) -> Index:
     top = subfolders(root, ignored)
     splits = split_folders(root, top)
     if splits:
-        ignored += [f"{folder}/" for folder in top if folder not in splits]
+        rest = [folder for folder in top if folder not in splits]
         folders = [
             _Folder(split, class_key(folder.name), folder)
             for place, split in splits.items()
             for folder in subfolders(unwrapped(place), ignored)
         ]
+        if "train" not in splits.values():  # The training classes may lie beside test/.
+            held = {folder.name for folder in folders}
+            beside = [folder for folder in rest if class_key(folder.name) in held]
+            folders += [_Folder("train", class_key(f.name), f) for f in beside]
+            rest = [folder for folder in rest if folder not in beside]
+        ignored += [f"{folder}/" for folder in rest]
     else:
+        copies = _nested_copies(top)
+        ignored += [f"{folder}/" for folder in copies]
+        top = [folder for folder in top if folder not in copies]
         folders = [_Folder("train", class_key(folder.name), folder) for folder in top]
     photos = _photos(folders, ignored)
     filled = [folder.path for folder in photos]
@@ -140,6 +149,18 @@ def unwrapped(split: Path) -> Path:
     return split
 
 
+def _nested_copies(top: list[Path]) -> list[Path]:
+    """The folders that hold all the other folders again, as a careless archive has."""
+    if len(top) < 3:
+        return []
+    return [
+        folder
+        for folder in top
+        if all((folder / other.name).is_dir() for other in top if other != folder)
+        and not any((other / folder.name).is_dir() for other in top if other != folder)
+    ]
+
+
 def _photos(folders: list[_Folder], ignored: list[str]) -> dict[_Folder, list[str]]:
     """Each filled folder's photos. No link brings in those of another class folder."""
     places = {folder.path.resolve() for folder in folders}
@@ -196,7 +217,7 @@ def _refuse_repeated_subfolders(root: Path, photos: dict[_Folder, list[str]]) ->
         raise UserError(
             f"{root} has the folders {some(f.name for f in photos)}, which all hold "
             f"{some(shared, 3)}. If the first are splits, name them train, val and "
-            f"test; {_INSIST}"
+            f"test; if they are versions, give one as --data.root; {_INSIST}"
         )
 
 

@@ -1,17 +1,16 @@
 """Recognises a dataset from what lies in its folder."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 from pathlib import Path
 
-from fgvc_lightning.data import benchmarks
+from fgvc_lightning.data import benchmarks, side_files
 from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.data.csv_dataset import read_csv_dataset, read_tables
 from fgvc_lightning.data.folders import NoClassFoldersError, read_folders
 from fgvc_lightning.data.groups import cub_groups
 from fgvc_lightning.data.images import SUFFIXES, visible_entries
 from fgvc_lightning.data.lists import refuse_non_text
-from fgvc_lightning.data.samples import SPLITS, Index, some, spelling
+from fgvc_lightning.data.samples import Index, some, spelling
 from fgvc_lightning.errors import UserError, require
 
 # Kind: its reader, and the files of which any one marks its lists' folder.
@@ -90,43 +89,36 @@ def _read_own(root: Path) -> Index:
             if entry.is_file() and not entry.name.lower().endswith(SUFFIXES):
                 refuse_non_text(Path(entry.path))
         raise
-    tables = None
-    with suppress(UserError):  # Any table may lie beside class folders.
-        tables = _tables_below(root, Columns(), usual_only=True)
-    if tables is None or _says_no_more(tables, index):
-        return index
-    require(
-        len(index.class_names) == 1,
-        f"{root} has folders ({some(index.class_names, 3)}) and a table that give "
-        f"other classes, splits or groups: {tables.layout}. Choose with "
-        "--data.dataset folders or --data.dataset csv",
-    )
-    return tables
-
-
-def _tables_below(
-    root: Path, columns: Columns, usual_only: bool = False
-) -> Index | None:
-    """The tables in `root`, or in the one folder that an archive left there."""
-    below = benchmarks.few_subfolders(root)
-    index = read_tables(root, columns, usual_only=usual_only)
-    if index is None and len(below) == 1 and not below[0].is_symlink():
-        return _tables_below(below[0], columns, usual_only)
+    try:
+        tables, cause = _tables_below(root, Columns()), None
+    except UserError as error:  # Any table may lie beside class folders.
+        tables, cause = None, error
+    if tables is None:
+        side_files.refuse_storage_folders(index, cause)
+    else:
+        same_classes, says_more = side_files.agreement(tables, index)
+        whole = sum(map(len, tables.splits.values())) >= sum(
+            map(len, index.splits.values())
+        )
+        if len(index.class_names) == 1 or (same_classes and says_more and whole):
+            return tables
+        require(
+            same_classes and not says_more,
+            f"{root} has folders ({some(index.class_names, 3)}) and a table that give "
+            f"other classes, splits or groups: {tables.layout}. Choose with "
+            "--data.dataset folders or --data.dataset csv",
+        )
+    side_files.apply_split_lists(index, root)
     return index
 
 
-def _says_no_more(tables: Index, folders: Index) -> bool:
-    """Whether the tables only repeat the folders' classes and splits."""
-    sorted_as = {
-        s.file: (split, s.label) for split in SPLITS for s in folders.splits[split]
-    }
-    listed = [(split, s) for split in SPLITS for s in tables.splits[split]]
-    if any(s.group or s.file not in sorted_as for _, s in listed):
-        return False
-    pairs = {(s.label, sorted_as[s.file][1]) for _, s in listed}
-    one_to_one = len(pairs) == len(dict(pairs)) == len({own for _, own in pairs})
-    held = [(split, s) for split, s in listed if split != "train"]
-    return one_to_one and all(sorted_as[s.file][0] == split for split, s in held)
+def _tables_below(root: Path, columns: Columns) -> Index | None:
+    """The tables in `root`, or in the one folder that an archive left there."""
+    below = benchmarks.few_subfolders(root)
+    index = read_tables(root, columns)
+    if index is None and len(below) == 1 and not below[0].is_symlink():
+        return _tables_below(below[0], columns)
+    return index
 
 
 def find_benchmarks(root: Path) -> dict[Path, str]:

@@ -67,7 +67,7 @@ class FileMemory:
         for fact in facts:
             digest.update(fact)
             digest.update(b"|")
-        store = self.folder / digest.hexdigest()
+        store = self.folder / f"once-{digest.hexdigest()}"
         if (result := cache_entries.recall(store)) is None:
             cache_entries.remember(store, result := work())
         return result

@@ -13,13 +13,14 @@ from PIL import Image, ImageCms, ImageFile
 _CEILINGS = (255, 1023, 4095, 16383, 65535)
 # Pillow's name for 16-bit colour channels, of which it keeps only the high bytes.
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_PHOTOMETRIC = 262  # A TIFF tag.
 _SPACES = {"L": "L", "LA": "L", "CMYK": "CMYK"}  # Any other mode holds RGB.
 
 
 def low_bytes(path: str | Path, image: ImageFile.ImageFile) -> Image.Image | None:
     """For a 16-bit colour photo not yet loaded, open the bytes that Pillow drops."""
     found = _DEEP_COLOUR.search(str(image.tile[:1]))
-    if not found or image.info.get("icc_profile"):
+    if not found:
         return None
     little = found[2] == "L" or (found[2] == "N" and sys.byteorder == "little")
     swapped = found[1] + ("B" if little else "L")
@@ -42,11 +43,12 @@ def as_shown(image: Image.Image, low: Image.Image | None) -> Image.Image:
     if low is not None:
         pixels = np.array(image)
         levels = 256 * pixels[..., :3].astype(np.uint16) + np.asarray(low)[..., :3]
-        pixels[..., :3] = _eight_bits(levels)
-        return Image.fromarray(pixels)
-    if image.mode == "F" or (image.mode.startswith("I") and not profile):
-        return Image.fromarray(_eight_bits(np.asarray(image)))
-    image = as_stored(image)  # With a profile, the file says what its levels mean.
+        pixels[..., :3] = _eight_bits(levels, is_photo=True)
+        image = Image.fromarray(pixels)
+    elif image.mode[0] in "IF":
+        levels = _eight_bits(np.asarray(image), is_photo=bool(profile))
+        white_is_zero = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+        image = Image.fromarray(255 - levels if white_is_zero else levels)
     space = _SPACES.get(image.mode, "RGB")
     transform = _to_srgb(profile, space) if isinstance(profile, bytes) else None
     if transform is None:
@@ -75,17 +77,27 @@ def needs_rendering(image: ImageFile.ImageFile) -> bool:
     return bool(deep or image.info.get("icc_profile"))
 
 
-def _eight_bits(levels: np.ndarray) -> np.ndarray:
-    """Scale by the depth in use; stretch a range that would leave few levels."""
+def _eight_bits(levels: np.ndarray, *, is_photo: bool) -> np.ndarray:
+    """Scale by the depth in use, and stretch a range that would leave few levels.
+
+    A photo, unlike an instrument's image, may be dark or flat on purpose.
+    """
     sample = levels.ravel()[:: levels.size // 300_000 * 6 + 1]
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         return np.zeros(levels.shape, np.uint8)
-    # A few dead or hot pixels must not set the range.
+    # Neither a border or no-data value nor a few hot pixels may set the range.
+    inner = sample[sample > sample.min()]
+    if (
+        inner.size
+        and float(inner.min()) - float(sample.min()) > float(np.ptp(inner)) > 0
+    ):
+        sample = inner
     low, high = map(float, np.quantile(sample.astype(np.float64), [0.001, 0.999]))
-    ceilings = (1, *_CEILINGS) if levels.dtype.kind == "f" else _CEILINGS
+    ceilings = [top for top in _CEILINGS if not (is_photo and top == 16383)]
+    ceilings = [1, *ceilings] if levels.dtype.kind == "f" else ceilings
     ceiling = next((top for top in ceilings if high <= top), np.inf)
-    if high > low and (low < 0 or high - low < ceiling / 4):
+    if high > low and (low < 0 or high - low < ceiling / (16 if is_photo else 4)):
         scaled = (levels.astype(np.float32) - low) * (255 / (high - low)) + 0.5
     elif ceiling == 1:
         scaled = levels * 255

@@ -83,7 +83,7 @@ class Seen:
         if judged.all():
             return np.flatnonzero(exact | grouped).tolist()
         joined = np.concatenate([rows, photos])
-        same, frames = related(joined)
+        same, frames, _ = related(joined)
         links = same if given else same + frames + equal(joined, "group")
         close = _linked(rows, photos, links) | self.in_place(photos, earlier)
         return np.flatnonzero(exact | grouped | (close & ~judged)).tolist()
@@ -98,11 +98,19 @@ class Seen:
         _, old, new = np.intersect1d(rows["name"], photos["name"], return_indices=True)
         if not len(old):
             return False
-        some = slice(None, None, len(old) // 1000 + 1)
+        order = np.argsort(rows["label"][old], kind="stable")[:: len(old) // 1000 + 1]
+        before, now = rows["look"][old[order]], photos["look"][new[order]]
+        if np.median((standardised(before) * standardised(now)).sum((1, 2))) > 0.4:
+            return True
+        # After heavy crops, a photo's grey levels are still nearer to its namesake's
+        # than to those of the next photo of its class.
         before, now = (
-            standardised(x["look"]) for x in (rows[old[some]], photos[new[some]])
+            np.sort(x.reshape(len(x), -1)).astype(int) for x in (before, now)
         )
-        return bool(np.median((before * now).sum((1, 2))) > 0.4)
+        own, other = (np.abs(now - x).sum(1) for x in (before, np.roll(before, 1, 0)))
+        alike = np.roll(rows["label"][old[order]], 1) == rows["label"][old[order]]
+        lead = np.sign(other - own)[alike]
+        return bool(lead.sum() > 3 * len(lead) ** 0.5)
 
 
 def _among(photos: np.ndarray, rows: np.ndarray, *keys: str) -> np.ndarray:

@@ -33,14 +33,14 @@ def complete_splits(
         return
 
     traits = read_traits(train + val, None if index.kind == "generated" else memory)
-    same, frames = memory.once([traits], lambda: related(traits))
+    same, frames, alike = memory.once([traits], lambda: related(traits))
     if val:
         leaked = {i for unit in connected(same) if unit[0] < len(train) for i in unit}
         numbered = list(enumerate(val, len(train)))
         index.splits["val"] = [s for i, s in numbered if i not in leaked]
         copies = [s.name for i, s in numbered if i in leaked]
         index.warn("validation photos left out, as copies of training photos", copies)
-    links = same + frames + equal(traits[: len(train)], "group")
+    links = same + frames + alike + equal(traits[: len(train)], "group")
     units = [[i for i in unit if i < len(train)] for unit in connected(links)]
     alone = set(range(len(train))).difference(*units)
     units = [unit for unit in units if unit] + [[i] for i in alone]
@@ -51,7 +51,9 @@ def complete_splits(
             require(
                 held,
                 f"--data.{split}_fraction {fraction} can hold out nothing: no class "
-                "has two photos that are not copies, nor in one burst or group",
+                "has two photos that are not copies, nor in one burst (by look, or "
+                "by camera and time) or group. Give your own split, or "
+                "--data.group_column none",
             )
             index.splits[split] = [train[i] for i in sorted(held)]
             units = [unit for unit in units if unit[0] not in held]

@@ -30,6 +30,7 @@ TRAITS = np.dtype(
 )
 # Seconds between frames, and the most frames that are surely a burst at that pace.
 BURST_PACES = ((5, 8), (1, 50))
+FRAMES_A_SECOND = 20
 
 
 def read_traits(samples: Sequence[Sample], memory: FileMemory | None) -> np.ndarray:
@@ -62,29 +63,53 @@ def equal(traits: np.ndarray, *keys: str) -> list[Pair]:
     return [pair for key in keys for pair in equal_pairs(traits[key].tolist())]
 
 
-def related(traits: np.ndarray) -> tuple[list[Pair], list[Pair]]:
-    """Pair the copies of one picture, and then the frames of one burst."""
+def related(traits: np.ndarray) -> tuple[list[Pair], list[Pair], list[Pair]]:
+    """Pair the copies of a picture, the frames of a burst, and mere look-alikes.
+
+    Look-alikes, such as a class's photos from one camera trap, share a backdrop with
+    many others. It is safer to keep them together, but they may be distinct photos.
+    """
     looks, labels = traits["look"], traits["label"]
-    same = equal(traits, "content", "pixels")
-    same += _without_backdrops(copies.copy_pairs(looks), labels)
+    turned = copies.copy_pairs(looks)
     mismatches = copies.burst_pairs(looks, labels)
-    frames = _without_backdrops(mismatches, labels)
+    crowded = _crowds(
+        [*turned, *mismatches, *copies.burst_pairs(looks, 0 * labels)], labels
+    )
+    same = equal(traits, "content", "pixels")
+    same += [pair for pair in turned if pair[0] not in crowded]
+    frames = [pair for pair in mismatches if pair[0] not in crowded]
     same += [pair for pair in frames if mismatches[pair] < copies.COPY]
+    alike = _without_backdrops(turned, labels) + _without_backdrops(mismatches, labels)
 
     timed = np.flatnonzero(traits["second"])
+    # A camera whose clock was never set gives every photo one time.
+    _, moment, counts = np.unique(
+        traits["second"][timed], return_inverse=True, return_counts=True
+    )
+    timed = timed[counts[moment] <= FRAMES_A_SECOND]
     order = timed[np.lexsort([traits[k][timed] for k in ("second", "camera", "label")])]
     steps = {key: np.diff(traits[key][order]) for key in ("second", "camera", "label")}
     for seconds, longest in BURST_PACES:
         close = (steps["second"] <= seconds) & ((steps["camera"] | steps["label"]) == 0)
         pairs = zip(order[:-1][close].tolist(), order[1:][close].tolist(), strict=True)
         frames += _without_backdrops(pairs, labels, longest)
-    return same, frames
+    return same, frames, alike
+
+
+def _crowds(pairs: Iterable[Pair], labels: np.ndarray) -> set[int]:
+    """The photos that look like several of another class, or like much of their own."""
+    sizes, crowded = Counter(labels.tolist()), set()
+    for unit in connected(pairs):
+        label, most = Counter(labels[unit].tolist()).most_common()[0]
+        if len(unit) - most > 1 or most > max(8, sizes[label] / 3):
+            crowded.update(unit)
+    return crowded
 
 
 def _without_backdrops(
-    pairs: Iterable[Pair], labels: np.ndarray, longest: int | None = None
+    pairs: Iterable[Pair], labels: np.ndarray, longest: int = 0
 ) -> list[Pair]:
-    """Drop the links of a set too large to be one scene, such as a studio's photos.
+    """Drop the links of a set that could not be held out whole, as a studio's photos.
 
     That is a set with three labels, or with most of a class. One of up to `longest`
     photos always stays.
@@ -97,7 +122,7 @@ def _without_backdrops(
             n > max(8, 0.75 * sizes[label]) or n == sizes[label] > 3
             for label, n in counts.items()
         )
-        if len(unit) > (longest or 0) and (most or len(counts) > 2):
+        if len(unit) > longest and (most or len(counts) > 2):
             dropped.update(unit)
     return [pair for pair in links if pair[0] not in dropped]
 

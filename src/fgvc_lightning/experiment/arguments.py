@@ -102,6 +102,8 @@ def named_options(overrides: Sequence[str]) -> list[str]:
 def _read_config(path: Path) -> recipes.Settings:
     """Read a run's config.yaml, or any part of one."""
     content = read_yaml(path)
+    if "format" in content and isinstance(content.get("data"), dict):
+        content["data"].setdefault("decoder", 1)  # Only release 0.1.0 left it out.
     require_known_format(content.pop("format", FORMAT), path)
     content.pop(SIZED_FOR, None)
     settings: recipes.Settings = {}

@@ -25,7 +25,7 @@ from fgvc_lightning.files import write_csv
 from fgvc_lightning.ownership import RUN
 from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder, overlap
 from fgvc_lightning.training.callbacks import DieOnSigterm
-from fgvc_lightning.training.checkpoint import load_model
+from fgvc_lightning.training.checkpoint import changed_code, load_model
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.groups import GroupScore, score_groups
 from fgvc_lightning.training.tracking import tracked
@@ -47,6 +47,13 @@ def evaluate(
     `fit` has already recorded, is only returned unless there is an `out`.
     """
     model = load_model(checkpoint)
+    if changed := changed_code(model):
+        require(
+            out and not RunFolder(out).config.exists(),
+            f"{changed}, so this score would not be its run's. Restore that code, or "
+            "give a new --out",
+        )
+        model.record.setdefault("protocol", {})["scoring"] = f"{changed}, not this."
     config = _settings(model, arguments)
     trainer = build_trainer(config, [DieOnSigterm()], enable_checkpointing=False)
     data = _unseen_data(model, config["data"], split, checkpoint)
@@ -135,6 +142,8 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
         settings = {
             k: v for k, v in settings.items() if not k.endswith(("dataset", "_column"))
         }
+    elif trained and model.record["data"]["kind"] == "folders":
+        settings["data.dataset"] = "folders"  # Whatever has been put beside them since.
     if trained:
         for key in ("project", "group", "name", "axes"):
             settings[f"tracking.{key}"] = trained["tracking"][key]

@@ -15,7 +15,7 @@ from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.errors import require
 from fgvc_lightning.experiment.recipes import Settings, flatten
 from fgvc_lightning.runs import Config
-from fgvc_lightning.training.classifier import Classifier
+from fgvc_lightning.training.checkpoint import method_modules
 
 # Where and how a run executes. The data's contents stand in for its location, and
 # for the way it is read.
@@ -62,14 +62,15 @@ def defining_settings(config: Config) -> Settings:
 
 def code_of(config: Config) -> dict[str, str]:
     """The versions of the code that computes this run, where they are not the first."""
-    method = resolve_name(config["model"]["class_path"])
-    modules = [cls.__module__ for cls in method.__mro__ if issubclass(cls, Classifier)]
+    code = code_version.versions(
+        method_modules(resolve_name(config["model"]["class_path"]))
+    )
     trainer = config["trainer"]
     named = re.findall(
         r'"class_path": "([\w.]+)\.\w+"', json.dumps(trainer.get("callbacks"))
     )
-    modules += [name for name in named if not name.startswith("pytorch_lightning.")]
-    code = code_version.versions(modules)
+    if own := [name for name in named if not name.startswith("pytorch_lightning.")]:
+        code["callbacks"] = json.dumps(code_version.versions(own, []))
     # Release 0.1.0 could end these runs with a stale validation and calibration.
     if not trainer.keys().isdisjoint(_VALIDATION_TIMES):
         code["final_validation"] = "2"

@@ -51,6 +51,8 @@ def fit(
     stored = read_checkpoint(run.checkpoint)[RECORD] if resuming else {}
     if "photos" in stored:  # A run of release 0.1.0 keeps its pixels and its split.
         config = {**config, "data": {**config["data"], "decoder": 1}}
+        if stored["data"]["kind"] == "folders":
+            config["data"]["dataset"] = "folders"
     data = FGVCDataModule(**config["data"])
     if "photos" in stored:
         restore_split(data, stored)

@@ -21,7 +21,7 @@ from fgvc_lightning.experiment.hardware import (
     precision_of,
 )
 from fgvc_lightning.experiment.identity import planned_data
-from fgvc_lightning.experiment.recipes import Settings, read_sizes
+from fgvc_lightning.experiment.recipes import Settings, flatten, read_sizes
 from fgvc_lightning.runs import Config
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
@@ -60,12 +60,6 @@ def choose_size(configs: Sequence[Config], threads: int) -> Settings:
     sizes = [Size(*row) for row in read_sizes(configs[0]["preset"])[1]]
     if not (sizes and all(SIZED_FOR in config for config in configs)):
         return {}
-    zooms = {config["model"]["init_args"]["zoom"] for config in configs} - {0}
-    sizes = [
-        s
-        for s in sizes
-        if all(s.image_size / 2 <= z <= 2 * s.image_size for z in zooms)
-    ] or sizes
     limit = 60 * configs[0][SIZED_FOR]
     needs = [_seconds(sizes, config, threads) for config in configs]
     seconds = [max(column) for column in zip(*needs, strict=True)]
@@ -80,18 +74,33 @@ def choose_size(configs: Sequence[Config], threads: int) -> Settings:
         for s, need in zip(sizes, seconds, strict=True)
         if need <= _PLANNED_SHARE * limit
     ]
-    return (fitting or sizes[:1])[-1].settings()
+    size = (fitting or sizes[:1])[-1]
+    # A zoom of the user's keeps the backbone, but must be near the image's size.
+    side = size.image_size
+    for zoom in {config["model"]["init_args"]["zoom"] for config in configs} - {0}:
+        side = min(max(side, -(-zoom // 2)), 2 * zoom)
+    if side != size.image_size:
+        size = size._replace(
+            image_size=side, resize_size=side, finest_stride=max(side // 8, 1)
+        )
+    return size.settings()
 
 
 def size_of(config: Config | None, minutes: float) -> Settings | None:
     """The size that the preset gave an earlier run, unless it was for other minutes."""
     if not config or config.get(SIZED_FOR, minutes) != minutes:
         return None
-    model = (config["model"]["init_args"]["backbone"], config["data"]["image_size"])
-    rows = read_sizes(config["preset"])[1]
-    return next(
-        (Size(*row).settings() for row in rows if tuple(row[:2]) == model), None
-    )
+    rows = [Size(*row) for row in read_sizes(config["preset"])[1]]
+    earlier = flatten({"model": config["model"]["init_args"], "data": config["data"]})
+    if earlier["model.backbone"] not in {row.backbone for row in rows}:
+        return None
+    for row in rows:
+        if (row.backbone, row.image_size) == (
+            earlier["model.backbone"],
+            earlier["data.image_size"],
+        ):
+            return row.settings()
+    return {key: earlier[key] for key in rows[0].settings()}
 
 
 def _seconds(sizes: list[Size], config: Config, threads: int) -> list[float]:

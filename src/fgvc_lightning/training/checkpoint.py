@@ -10,6 +10,7 @@ import pytorch_lightning
 import torch
 from pytorch_lightning.plugins import TorchCheckpointIO
 
+from fgvc_lightning import code_version
 from fgvc_lightning.backbones.names import Source, hub_sources
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import replacing, require_sound_zip
@@ -97,6 +98,26 @@ def load_model(path: str | Path) -> "Classifier":
     model.hparams.update(settings)
     model.record = checkpoint[RECORD]
     return model.eval()
+
+
+def method_modules(method: type) -> list[str]:
+    """The modules that define a method and its base classes, down to `Classifier`."""
+    return [cls.__module__ for cls in method.__mro__ if hasattr(cls, "head_logits")]
+
+
+def changed_code(model: "Classifier") -> str:
+    """A sentence, if the code that predicts is not the code that trained."""
+    if "config" not in model.record:
+        return ""
+    now = code_version.versions(method_modules(type(model)), ["pixels", "backbones"])
+    then = model.record.get("code", {})
+    parts = {*now, *then} - {"training", "callbacks", "final_validation"}
+    changed = sorted(part for part in parts if now.get(part) != then.get(part))
+    return (
+        f"This model was trained by other code ({', '.join(changed)})"
+        if changed
+        else ""
+    )
 
 
 def _method(class_path: str, path: str | Path) -> Callable[..., "Classifier"]:
