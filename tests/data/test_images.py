@@ -214,7 +214,8 @@ def test_a_png_may_hold_megabytes_of_text(tmp_path):
 
 @pytest.mark.parametrize(("kind", "blank"), [(np.uint16, 0), (np.float32, -9999)])
 def test_a_border_without_data_does_not_set_the_range(tmp_path, kind, blank):
-    grey = np.array(ImageOps.autocontrast(SEEN.convert("L")))
+    inside = np.array(ImageOps.autocontrast(SEEN.convert("L"), cutoff=0.1))
+    grey = np.pad(inside, ((3, 0), (0, 0)))
     levels = grey.astype(kind) + 7800
     levels[:3], grey[:3] = blank, 0
     Image.fromarray(levels).save(tmp_path / "a.tif")

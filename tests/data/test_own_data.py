@@ -126,7 +126,7 @@ def test_split_folders_and_what_is_left_out(tmp_path):
     assert (index.class_names, sizes(index)) == (["auk", "gull", "tern"], [7, 6, 6])
     assert index.warnings == [
         "empty classes, which are left out (1): dodo",
-        "ignored, as not photos in a class folder (2): unsorted/, Train/loose.jpg",
+        "ignored, as not photos in a class folder (2): Train/loose.jpg, unsorted/",
     ]
 
 
