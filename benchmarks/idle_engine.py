@@ -21,7 +21,7 @@ def train(config: Config, folder: Path, test: bool, threads: int) -> None:
         {
             "config": config,
             "metric": "top1",
-            "metrics": {"test/top1": answers.count("a") / PHOTOS},
+            "metrics": {"val/top1": 0.9, "test/top1": answers.count("a") / PHOTOS},
             "classes": ["a", "b"],
             "data": {"kind": "made-up", "counts": counts, **prints},
         }

@@ -16,6 +16,7 @@ QUICK = [
     *("--data.image_size=32", "--data.generated_per_class=8", "--data.batch_size=8"),
     *("--trainer.max_epochs=2", "--tracking.mode=disabled", "--trainer.precision=32"),
     *("--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"),
+    "--data.generated_test_photos=0",
 ]
 
 # timm reads this name when a model is registered.

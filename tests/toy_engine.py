@@ -73,6 +73,14 @@ def gpu_count(config):
     return int(os.environ.get("TOY_GPUS", "0"))
 
 
+def photo_counts(config):
+    return {"train": 1, "val": int(config["data"]["val_fraction"] > 0), "test": PHOTOS}
+
+
+def footprint(config):
+    return 10**6 * config["model"]["init_args"].get("depth", 0), 2.5
+
+
 def measure(config, threads):
     return Cost(60, 10**6, int(os.environ.get("TOY_MEMORY", "1000")))
 
@@ -98,6 +106,7 @@ def train(config, folder, test, threads):
         _fail(model["fault"])
         write_text(run.checkpoint, "weights")
     metrics = {"val/top1": model["skill"]} if config["data"]["val_fraction"] else {}
+    metrics["train/loss"] = 1 - model["skill"]
     if test:
         luck = random.Random(run_id(config))
         right = [luck.random() < model["skill"] for _ in range(PHOTOS)]

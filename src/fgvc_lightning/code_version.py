@@ -33,11 +33,11 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "e8bf79c3f266"),
-    "backbones": (1, "81a28e19ba14"),
-    "training": (1, "f4494b23267b"),
+    "backbones": (1, "ea7685c9be31"),
+    "training": (1, "cb5e849e5550"),
     "baseline": (1, "f9ff9bd1d4d2"),
-    "herbs": (1, "d897accf1b94"),
-    "sfinet": (1, "6b64b02808c2"),
+    "herbs": (1, "1940633a7532"),
+    "sfinet": (1, "0aac5fcc3550"),
 }
 
 

@@ -11,6 +11,8 @@ from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import read_csv, read_yaml, write_text
 
 FORMAT = 1
+# Rises when a preset changes. A run or sweep keeps the edition that it began with.
+PRESET_EDITION = 2
 PREDICTION_COLUMNS = ("path", "label", "predicted", "confidence")
 
 # Resolved settings as plain data, in the shape of config.yaml.
@@ -82,6 +84,11 @@ class RunFolder:
         return self.path / "predictions.csv"
 
     @property
+    def scores(self) -> Path:
+        """One row a test photo: `path`, and each score that a table can be made of."""
+        return self.path / "scores.csv"
+
+    @property
     def split(self) -> Path:
         return self.path / "split.csv"
 
@@ -108,9 +115,9 @@ class RunFolder:
         ):
             return None
         config = read_yaml(self.config)
-        return (
-            config if {"format", "preset", "model", "data"} <= config.keys() else None
-        )
+        if not {"format", "preset", "model", "data"} <= config.keys():
+            return None
+        return {"preset_edition": 1, **config}
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps({"format": FORMAT, **result}, indent=2))

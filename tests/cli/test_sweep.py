@@ -20,7 +20,7 @@ from fgvc_lightning.files import read_csv
 from tests import fakes
 
 SMALL = ["--data.image_size=32", "--trainer.max_epochs=1", "--seeds=1"]
-GENERATED = [*SMALL, "--data.generated_per_class=8"]
+GENERATED = [*SMALL, "--data.generated_per_class=8", "--data.generated_test_photos=0"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -50,7 +50,7 @@ def test_every_packaged_sweep_is_a_demo_and_they_share_their_runs():
     assert len(ids["lambda-d"] & ids["temperature"] & ids["herbs-components"]) == 3
     for found in plans.values():
         for run in found.runs[: len(found.runs) // 3]:
-            assert run.config["model"]["init_args"]["backbone"] == "tiny_resnet"
+            assert run.config["model"]["init_args"]["backbone"] == "tiny_resnet_drawn"
             engine.check(run.config, found.folder.parent)
 
 

@@ -1,10 +1,14 @@
 """Fits a sweep file's axes to what the user typed and to the data that is there."""
 
+import math
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from fgvc_lightning.ablation.engine import Engine
 from fgvc_lightning.ablation.manifest import Manifest
 from fgvc_lightning.ablation.spec import Settings, as_text
+from fgvc_lightning.runs import as_number
 
 # Each row or column by name, with the options that it sets.
 Levels = dict[str, Settings]
@@ -46,6 +50,26 @@ def choose_references(
             levels = cell.at.items()
             own = {a: against[a][at] for a, at in levels if at in against[a]}
             cell.reference = index.get(tuple((cell.at | (own or default)).values()))
+
+
+def level_numbers(levels: Sequence[str]) -> list[float]:
+    """The levels as numbers, if there are several and all are."""
+    numbers = [n for n in map(as_number, levels) if isinstance(n, float)]
+    return numbers if len(set(numbers)) == len(levels) > 1 else []
+
+
+def on_log_scale(numbers: Sequence[float]) -> bool:
+    """Whether these levels are spaced more evenly by ratio than by difference."""
+    ordered = sorted(numbers)
+    return (
+        ordered[0] > 0
+        and _unevenness([*map(math.log, ordered)]) < _unevenness(ordered) / 2
+    )
+
+
+def _unevenness(ordered: Sequence[float]) -> float:
+    steps = [b - a for a, b in pairwise(ordered)]
+    return max(steps) / min(steps)
 
 
 def _same(first: str, second: str) -> bool:

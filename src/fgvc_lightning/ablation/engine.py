@@ -51,6 +51,12 @@ class Engine(Protocol):
     def gpu_count(self, config: Config) -> int:
         """The GPUs that this machine offers such a run."""
 
+    def photo_counts(self, config: Config) -> dict[str, int]:
+        """The photos in each split."""
+
+    def footprint(self, config: Config) -> tuple[int, float | None]:
+        """The network's parameters, and its GMAC a photo if they can be counted."""
+
     def measure(self, config: Config, threads: int) -> Cost:
         """Time a few steps. Called in a process of its own."""
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import optuna
 from optuna.trial import TrialState
 
+from fgvc_lightning.ablation.ledger import Ledger
 from fgvc_lightning.ablation.plan import Run
-from fgvc_lightning.ablation.study import Store
-from fgvc_lightning.runs import RunFolder, as_number, score
+from fgvc_lightning.runs import RunFolder
 
 KEEP_MARKER = "keep-checkpoint"
 
@@ -27,12 +26,11 @@ def keep_checkpoint(folder: RunFolder) -> None:
 class GridQueue:
     """The runs that have no finished trial yet. Other sweeps may be taking them too."""
 
-    def __init__(self, store: Store, name: str, runs: Sequence[Run]) -> None:
+    def __init__(self, ledger: Ledger, runs: Sequence[Run]) -> None:
         self.failures: dict[str, str] = {}
-        self._store, self._study = store, store.study(name)
-        self._study_id = store.storage.get_study_id_from_name(name)
+        self._ledger = ledger
         self._numbers: dict[str, int] = {}
-        complete = self._trials(TrialState.COMPLETE)
+        complete = self._ledger.trials(TrialState.COMPLETE)
         self._waiting = [r for r in runs if not (r.id in complete and r.is_done())]
         self.size = len(self._waiting)
 
@@ -42,15 +40,17 @@ class GridQueue:
 
     def take(self) -> Run | None:
         for run in list(self._waiting):
-            if not self._store.claims.take(run.id):
+            if not self._ledger.claims.take(run.id):
                 continue
             self._waiting.remove(run)
-            if run.is_done() and run.id in self._trials(TrialState.COMPLETE):
-                self._store.claims.release(run.id)
+            if run.is_done() and run.id in self._ledger.trials(TrialState.COMPLETE):
+                self._ledger.claims.release(run.id)
                 continue
             # We hold the claim, so a running trial is one whose sweep was killed.
-            number = self._trials(TrialState.RUNNING).get(run.id)
-            self._numbers[run.id] = self._begin(run) if number is None else number
+            number = self._ledger.trials(TrialState.RUNNING).get(run.id)
+            self._numbers[run.id] = (
+                self._ledger.begin(run) if number is None else number
+            )
             return run
         return None
 
@@ -61,31 +61,8 @@ class GridQueue:
         number = self._numbers.pop(run.id)
         if failure:
             self.failures[run.id] = failure
-            self._study.tell(number, state=TrialState.FAIL)
+            self._ledger.fail(number)
         else:
             discard_checkpoint(run.folder)
-            result = run.folder.read_result() or {}
-            self._study.tell(number, score(result, "test" if run.test else "val"))
-        self._store.claims.release(run.id)
-
-    def _trials(self, state: TrialState) -> dict[str, int]:
-        trials = self._study.get_trials(deepcopy=False, states=(state,))
-        return {trial.user_attrs.get("run", ""): trial.number for trial in trials}
-
-    def _begin(self, run: Run) -> int:
-        """Record the trial in one step, so that a kill cannot leave half of it."""
-        numbers = {"seed": float(run.config["seed_everything"])}
-        for name, level in run.at.items():
-            if isinstance(number := as_number(level), float):
-                numbers[name] = number
-        # One-point ranges, because Optuna refuses a categorical axis that grows.
-        point = optuna.distributions.FloatDistribution
-        trial = optuna.trial.create_trial(
-            state=TrialState.RUNNING,
-            params=numbers,
-            distributions={name: point(at, at) for name, at in numbers.items()},
-            user_attrs={"run": run.id, "cell": run.at},
-        )
-        storage = self._store.storage
-        trial_id = storage.create_new_trial(self._study_id, trial)
-        return storage.get_trial_number_from_id(trial_id)
+            self._ledger.complete(number, run)
+        self._ledger.claims.release(run.id)

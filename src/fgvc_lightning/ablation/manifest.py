@@ -31,6 +31,9 @@ class CellEntry(BaseModel):
     # The position among the cells of the one that it is compared with.
     reference: int | None = None
     tuned: str = ""  # The value that validation chose for it, under `tune`.
+    # The size of its network, and its work on one photo, in a table of methods.
+    parameters: int | None = None
+    gmac: float | None = None
 
 
 class Manifest(BaseModel):
@@ -48,6 +51,7 @@ class Manifest(BaseModel):
     cells: list[CellEntry] = []
     failures: dict[str, str] = {}  # run id -> cause
     notes: list[str] = []
+    metric: str = ""  # The per-photo score in the table, unless it is the runs' own.
     # The model that `fast` chose, by what it was chosen for. It is never chosen again.
     sizes: dict[str, dict] = {}
     spec: dict

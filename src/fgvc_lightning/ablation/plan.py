@@ -6,7 +6,6 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from fgvc_lightning.ablation.manifest import (
 )
 from fgvc_lightning.ablation.spec import Axis, Settings, Spec, as_text
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.runs import Config, RunFolder, score
+from fgvc_lightning.runs import PRESET_EDITION, Config, RunFolder, score
 
 SEARCH_VAL_FRACTION = 0.2
 
@@ -37,6 +36,7 @@ class Run:
     config: Config
     folder: RunFolder
     test: bool = True
+    tried: dict[str, str] = field(default_factory=dict)  # Under `tune`.
 
     def is_done(self) -> bool:
         return self.folder.is_tested() if self.test else self.folder.result.exists()
@@ -69,6 +69,7 @@ class Plan:
         self._used: set[str] = set()
         self._resolved: dict[str, Config] = {}
         self._sizes: dict[str, Size] = {}  # By `_size_key`.
+        sizes = self._recall(seeds)
         self._usual = self._resolve(self._pick("preset", "data.root", "config"))
         self.manifest = Manifest(
             name=self.folder.name,
@@ -81,16 +82,14 @@ class Plan:
             study=self.folder.name,
             seeds=seeds,
             axes=[],
+            sizes=sizes,
             spec=spec.model_dump(mode="json", exclude_defaults=True),
         )
-        with suppress(UserError):
-            earlier = read_manifest(self.folder)
-            self.manifest.sizes = earlier.sizes
-            if _unseeded(earlier.command) == _unseeded(self.command):
-                ids = (
-                    i for c in earlier.cells for s, i in c.runs.items() if s in seeds
-                )
-                self.earlier_runs = [run_folder(self.folder, run_id) for run_id in ids]
+        if self._edition != PRESET_EDITION and self.manifest.preset == "demo":
+            self._note(
+                "This sweep keeps the demo preset of release 0.1.0, which began it. "
+                "Another --out gets today's."
+            )
         if spec.search:
             self._prepare_search()
         else:
@@ -106,6 +105,22 @@ class Plan:
         for key in self.overrides.keys() - self._used:
             self._resolve(self._pick(key))  # Its error names the nearest option.
             raise UserError(f"no cell of {self.folder.name} has the option --{key}")
+
+    def _recall(self, seeds: list[int]) -> dict[str, Size]:
+        """Keep what this command settled last time. Returns the sizes it chose."""
+        self._earlier: Config | None = None
+        self._edition = PRESET_EDITION
+        try:
+            earlier = read_manifest(self.folder)
+        except UserError:
+            return {}
+        if _training_words(earlier.command) == _training_words(self.command):
+            ids = (i for c in earlier.cells for s, i in c.runs.items() if s in seeds)
+            self.earlier_runs = [run_folder(self.folder, run_id) for run_id in ids]
+            configs = (run.read_config() for run in self.earlier_runs)
+            self._earlier = next(filter(None, configs), None)
+            self._edition = (self._earlier or {}).get("preset_edition", PRESET_EDITION)
+        return earlier.sizes
 
     def config_for(self, settings: Settings, soft: Settings | None = None) -> Config:
         """Resolve a cell. The command line wins over `soft` and the file's `set`."""
@@ -135,8 +150,7 @@ class Plan:
         self._note(f"Recipe: {'; '.join(named)}.")
 
         # Release 0.1.0 kept the size only in the runs.
-        earlier = self.earlier_runs if not self.manifest.sizes else []
-        resumed = next(filter(None, (run.read_config() for run in earlier)), None)
+        resumed = None if self.manifest.sizes else self._earlier
         for key, configs in alike.items():
             size = self.engine.choose_size(configs, self.threads, resumed)
             self._sizes[key] = size and self.manifest.sizes.setdefault(key, size)
@@ -214,7 +228,9 @@ class Plan:
             )
             run = self.run_for(config, cell.at, seed)
             name = f"{run.name}, trying {as_text(value)}"
-            runs[as_text(value)] = replace(run, name=name, test=False)
+            runs[as_text(value)] = replace(
+                run, name=name, test=False, tried={key: as_text(value)}
+            )
         self.candidates += runs.values()
         best = max(runs, key=lambda value: _merit(runs[value]))
         cell.tuned = best if runs[best].is_done() else ""
@@ -271,6 +287,17 @@ class Plan:
         against = {name: axis.against for name, axis in spec.axes.items()}
         axes.choose_references(manifest, default or self._usual_cell().at, against)
 
+    def add_seeds(self, count: int) -> None:
+        """Give every cell `count` seeds, the new ones being the lowest unused."""
+        seeds = self.manifest.seeds
+        unused = (seed for seed in itertools.count() if seed not in seeds)
+        if count > len(seeds):
+            self.manifest.seeds = [
+                *seeds,
+                *itertools.islice(unused, count - len(seeds)),
+            ]
+            self.expand_grid()
+
     def _usual_cell(self) -> CellEntry:
         """The cell that has the base's own settings, or else the first."""
         usual = self.base_run().id
@@ -319,6 +346,8 @@ class Plan:
         # A file or a model comes before the options that change it.
         keys = sorted(settings, key=lambda key: (key != "config", key != "model"))
         words = [f"--config={self.spec.base}"] if is_file else []
+        if self._edition != PRESET_EDITION:
+            words.append(f"--preset_edition={self._edition}")
         words += [f"--{key}={as_text(settings[key])}" for key in keys]
         size = self._sizes.get(self._size_key(settings), {})
         if (asked := repr((words, size))) not in self._resolved:
@@ -331,8 +360,9 @@ class Plan:
             self.manifest.notes.append(note)
 
 
-def _unseeded(command: str) -> str:
-    return re.sub(r" --seeds \d+", "", command)
+def _training_words(command: str) -> str:
+    """The command without the options that change no run."""
+    return re.sub(r" --(seeds|margin|metric) \S+", "", command)
 
 
 def _merit(run: Run) -> tuple[float, float]:

@@ -28,7 +28,7 @@ class SearchQueue:
         pruner: optuna.pruners.BasePruner = optuna.pruners.NopPruner()
         if self._search.pruner == "median":
             pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=1)
-        self._study = store.study(plan.manifest.study, pruner)
+        self._study = store.study(plan.manifest.study, "validation accuracy", pruner)
         self._runs: dict[int, Run] = {}
         self._mine: dict[str, optuna.Trial] = {}
         self._epochs_seen: dict[str, int] = {}

@@ -24,6 +24,8 @@ COLUMNS = (
     *("runs", "mean", "low", "high", "paper"),
     *("difference", "margin", "differs", "validation", "status"),
 )
+# An axis may have one of these names, and the column then gets an underscore.
+LATER_COLUMNS = ("paired_margin", "parameters", "gmac", "metric")
 
 
 def option_name(key: str) -> str:

@@ -8,6 +8,7 @@ is also taken in the database, which holds where a shared disk's locks do not.
 import hashlib
 import sqlite3
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -77,17 +78,32 @@ class Store:
         self.storage, self.claims = storage, claims
 
     def study(
-        self, name: str, pruner: optuna.pruners.BasePruner | None = None
+        self,
+        name: str,
+        objective: str,
+        pruner: optuna.pruners.BasePruner | None = None,
+        *,
+        maximize: bool = True,
+        table: str = "",
     ) -> optuna.Study:
-        with self.claims.holding("storage"):
-            return optuna.create_study(
+        """Open or create it. If another `table` has the name, it gets a suffix."""
+        with self.claims.holding("storage"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            held = {s.study_name: s.user_attrs for s in self.storage.get_all_studies()}
+            if table and name in held and held[name].get("table") != table:
+                name = f"{name}-{table}"
+            study = optuna.create_study(
                 study_name=name,
                 storage=self.storage,
                 sampler=optuna.samplers.RandomSampler(),
                 pruner=pruner,
-                direction="maximize",
+                direction="maximize" if maximize else "minimize",
                 load_if_exists=True,
             )
+            study.set_metric_names([objective])
+            if table:
+                study.set_user_attr("table", table)
+        return study
 
 
 @contextmanager

@@ -7,12 +7,14 @@ from fgvc_lightning import ownership
 from fgvc_lightning.ablation.budget import Workers
 from fgvc_lightning.ablation.driver import drive
 from fgvc_lightning.ablation.grid import GridQueue, keep_checkpoint
+from fgvc_lightning.ablation.ledger import Ledger
 from fgvc_lightning.ablation.manifest import FILE_NAME, run_folder
 from fgvc_lightning.ablation.plan import Plan, Run, describe
 from fgvc_lightning.ablation.search import SearchQueue
 from fgvc_lightning.ablation.study import Store
 from fgvc_lightning.errors import UserError
 
+MAX_COUNTED = 60
 _CROWDED = ("out of memory", "out of disk", "killed: by SIGKILL")
 
 
@@ -33,7 +35,7 @@ class Sweep:
         base = plan.base_run()
         return [replace(base, id=f"{manifest.study}-{n}") for n in range(count)]
 
-    def describe(self, to_do: list[Run]) -> str:
+    def describe(self, to_do: list[Run]) -> list[str]:
         plan, manifest = self.plan, self.plan.manifest
         seeds = f"{len(manifest.seeds)} seed{'s' * (len(manifest.seeds) > 1)}"
         if plan.spec.search:
@@ -61,12 +63,18 @@ class Sweep:
                 f"{gone} finished runs kept no checkpoint; delete a run's folder to "
                 "train it again."
             )
-        return "\n  ".join(lines)
+        return lines
+
+    def test_photos(self) -> int:
+        """The fewest that any cell is tested on."""
+        counts = (self.plan.engine.photo_counts(run.config) for run in self.plan.runs)
+        return min((each["test"] for each in counts), default=0)
 
     def check(self) -> None:
         """Refuse a cell that could not train, or a file in the way, before any work."""
         folder = self.plan.folder
         tables = [folder / f"table.{kind}" for kind in ("md", "csv", "tex")]
+        tables.append(folder / "effects.csv")
         ownership.claim(ownership.SWEEP, [folder / FILE_NAME, *tables])
         ownership.claim(ownership.REPORT, [folder / "report.html"])
         cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
@@ -97,6 +105,7 @@ class Sweep:
             for run in plan.candidates:
                 if cause := manifest.failures.get(run.id):
                     manifest.notes.append(f"Failed: {run.name} ({cause}).")
+        self._count_networks()
         runs = plan.runs
         if manifest.search:
             search = SearchQueue(store, plan, keep_all=self.keep == "all")
@@ -109,21 +118,38 @@ class Sweep:
             keep_checkpoint(run.folder)
         self._fill_all(runs, store, workers, manifest.name)
 
+    def _count_networks(self) -> None:
+        """Enter each cell's parameters and GMAC, if the table compares methods."""
+        plan, cells = self.plan, self.plan.manifest.cells
+        keys = [axis.key for axis in plan.spec.axes.values()]
+        if len(cells) <= MAX_COUNTED and {None, "model", "model.backbone"} & set(keys):
+            configs = {run.id: run.config for run in plan.runs}
+            for cell in (cell for cell in cells if cell.runs):
+                config = configs[cell.runs[plan.manifest.seeds[0]]]
+                cell.parameters, cell.gmac = plan.engine.footprint(config)
+
     def _fill_all(
         self, runs: list[Run], store: Store, workers: Workers, study: str
     ) -> None:
         """Finish `runs`, and enter the cause of each failure in the manifest."""
-        failures = self._fill(runs, store, workers, study)
+        if not runs:
+            return
+        plan = self.plan
+        validated = all(plan.engine.photo_counts(run.config)["val"] for run in runs)
+        ledger = Ledger(store, study, runs, validated=validated)
+        if runs is plan.runs:
+            plan.manifest.study = ledger.name
+        failures = self._fill(runs, ledger, workers, study)
         # A neighbour may have taken the memory or the disk, so try those again alone.
         crowded = [run for run in runs if failures.get(run.id, "").startswith(_CROWDED)]
         if crowded and workers.count > 1:
-            self._fill(crowded, store, replace(workers, count=1), study)
+            self._fill(crowded, ledger, replace(workers, count=1), study)
 
     def _fill(
-        self, runs: list[Run], store: Store, workers: Workers, study: str
+        self, runs: list[Run], ledger: Ledger, workers: Workers, study: str
     ) -> dict[str, str]:
         plan, manifest = self.plan, self.plan.manifest
-        grid = GridQueue(store, study, runs)
+        grid = GridQueue(ledger, runs)
         try:
             drive(grid, plan.engine, workers, study)
         finally:

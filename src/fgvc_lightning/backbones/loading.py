@@ -16,12 +16,13 @@ from fgvc_lightning.files import require_sound_zip
 
 # timm models share no base class beyond nn.Module, whose attributes mypy cannot see.
 TimmModel = Any
-TINY = "tiny_resnet"
+TINY, DRAWN = "tiny_resnet", "tiny_resnet_drawn"
+DRAWN_WEIGHTS = Path(__file__).with_name(f"{DRAWN}.safetensors")
 
 
 @register_model
 def tiny_resnet(**_: Any) -> ResNet:
-    """The demo's backbone. It has no pretrained weights, so it needs no network."""
+    """A backbone for quick trials. It has no pretrained weights."""
     widths = (16, 32, 48, 64)
     return ResNet(
         BasicBlock,  # type: ignore[arg-type]
@@ -30,6 +31,16 @@ def tiny_resnet(**_: Any) -> ResNet:
         stem_type="deep",
         stem_width=8,
     )
+
+
+@register_model
+def tiny_resnet_drawn(pretrained: bool = False, **_: Any) -> ResNet:
+    """The demo's backbone, pretrained on other drawn birds. It needs no network."""
+    model = tiny_resnet()
+    if pretrained:
+        model.reset_classifier(0)
+        _load_file(model, DRAWN, DRAWN_WEIGHTS)
+    return model
 
 
 def create_model(

@@ -19,10 +19,26 @@ def position_mask(positions: Tensor, count: int) -> Tensor:
     return empty.scatter(1, positions, True)
 
 
-def random_scores(fixed: Tensor, batch: int, *, training: bool) -> Tensor:
-    """`(B, S)` scores for a control: fresh in training, and `(S,)` fixed to score."""
-    scores = fixed.expand(batch, -1)
-    return torch.rand_like(scores) if training else scores
+def fixed_scores(tokens: int) -> Tensor:
+    """`(S,)` scores for a control to be scored with. The layers start as without it."""
+    with torch.random.fork_rng(devices=[]):
+        return torch.rand(tokens)
+
+
+class RandomScores:
+    """A control's scores. Its own generator leaves dropout as it is in other cells."""
+
+    def __init__(self) -> None:
+        self._seed: int | None = None
+
+    def __call__(self, fixed: Tensor, batch: int, *, training: bool) -> Tensor:
+        """`(B, S)` scores: fresh in training, and the `(S,)` fixed ones to score."""
+        if not training:
+            return fixed.expand(batch, -1)
+        if self._seed != torch.initial_seed():  # Each epoch has its own.
+            self._seed = torch.initial_seed()
+            self._generator = torch.Generator().manual_seed(self._seed ^ len(fixed))
+        return torch.rand(batch, len(fixed), generator=self._generator).to(fixed.device)
 
 
 def class_map(class_maps: Tensor, classes: Tensor) -> Tensor:

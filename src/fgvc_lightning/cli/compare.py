@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from fgvc_lightning.cli.console import METRIC_HELP
 from fgvc_lightning.errors import require
 from fgvc_lightning.runs import RunFolder
 
@@ -22,24 +23,27 @@ def compare(argv: Sequence[str]) -> int:
         metavar="RUN",
         help="another setting's runs, with the same seeds",
     )
+    parser.add_argument("--metric", default="", help=METRIC_HELP)
     arguments = parser.parse_args(argv)
     if arguments.against is None and len(arguments.runs) != 2:
         parser.error("give two runs, or the other setting's seeds after --against")
     sides = (arguments.runs[:1], arguments.runs[1:])
     if arguments.against:
         sides = (arguments.runs, arguments.against)
-    print(_judge(*sides))
+    print(_judge(arguments.metric, *sides))
     return 0
 
 
-def _judge(*sides: Sequence[Path]) -> str:
+def _judge(name: str, *sides: Sequence[Path]) -> str:
     import numpy as np
 
     from fgvc_lightning.report import stats
     from fgvc_lightning.report.summary import load_run
 
     first, second = (
-        sorted((load_run(RunFolder(path)) for path in side), key=lambda run: run.seed)
+        sorted(
+            (load_run(RunFolder(path), name) for path in side), key=lambda run: run.seed
+        )
         for side in sides
     )
     for run in (*first, *second):
@@ -54,26 +58,30 @@ def _judge(*sides: Sequence[Path]) -> str:
         f"each side needs the same seeds, once each; got {seeds} and {others}",
     )
     a, b = (np.stack([run.credit for run in side]) for side in (first, second))
-    (found,) = stats.compare([a - b])
+    metric = first[0].metric
+    number, step = metric.number, metric.step(a)
+    (found,) = stats.compare([a - b], step=step)
     lines = []
     for letter, paths, credit in zip("AB", sides, (a, b), strict=True):
-        interval = stats.interval(credit)
-        spread = f" ± {interval.margin:.2f}" if interval.margin else ""
+        interval = stats.interval(credit, step)
+        spread = f" ± {number(interval.margin)}" if interval.margin else ""
         lines.append(
-            f"{letter}  {interval.mean:.2f}{spread}  {' '.join(map(str, paths))}"
+            f"{letter}  {number(interval.mean)}{spread}  {' '.join(map(str, paths))}"
         )
     lines.append(
-        f"A − B = {found.difference:+.2f} ± {found.margin:.2f} points of "
-        f"{first[0].result['metric']} (95%, paired on {a.shape[1]} test photos)."
+        f"A − B = {number(found.difference, '+')} ± "
+        f"{number(found.margin)}{metric.unit} of {metric.name} (95%, paired on "
+        f"{a.shape[1]} test photos)."
     )
     subject = "settings" if found.seeds > 1 else "two trained models"
     if found.beyond_margin:
-        better = "A" if found.difference > 0 else "B"
-        lines.append(f"The {subject} differ: {better} is better.")
+        better = "A" if (found.difference > 0) != metric.is_loss else "B"
+        quality = "better" if metric.is_built_in else "higher"
+        lines.append(f"The {subject} differ: {better} is {quality}.")
     else:
         lines.append(
             f"No difference between the {subject} is shown; differences under "
-            f"{found.margin:.1f} points cannot be seen here."
+            f"{number(found.margin)}{metric.unit} cannot be seen here."
         )
     if found.seeds == 1:
         lines.append(

@@ -7,6 +7,11 @@ from pathlib import Path
 
 from fgvc_lightning.errors import require
 
+METRIC_HELP = (
+    "the per-photo score: top1, top3, top5, balanced, log_loss, brier, or another "
+    "column of the runs' scores.csv"
+)
+
 
 def count_up_to(limit: int) -> Callable[[str], int]:
     def count(text: str) -> int:

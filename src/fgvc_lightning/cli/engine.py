@@ -15,9 +15,9 @@ from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import checks, identity, sizing
 from fgvc_lightning.experiment.arguments import SIZED_FOR
 from fgvc_lightning.experiment.config import resolve
-from fgvc_lightning.experiment.estimate import CPU_PIXELS, estimate
+from fgvc_lightning.experiment.estimate import CPU_PIXELS, estimate, footprint
 from fgvc_lightning.experiment.hardware import device_type, process_count
-from fgvc_lightning.experiment.identity import run_id
+from fgvc_lightning.experiment.identity import photo_counts, run_id
 from fgvc_lightning.experiment.run import trial
 from fgvc_lightning.machine import peak_memory_bytes
 from fgvc_lightning.runs import Config
@@ -26,9 +26,11 @@ __all__ = [
     "check",
     "choose_size",
     "find_benchmark",
+    "footprint",
     "forget_data",
     "gpu_count",
     "measure",
+    "photo_counts",
     "process_count",
     "resolve",
     "run_id",

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from fgvc_lightning.cli.console import METRIC_HELP
 from fgvc_lightning.errors import require
 
 
@@ -15,7 +16,9 @@ def report(argv: Sequence[str]) -> None:
     parser.add_argument(
         "folder", type=Path, metavar="DIR", help="a run, a sweep's OUT/NAME, or all OUT"
     )
-    folder = parser.parse_args(argv).folder
+    parser.add_argument("--metric", help=METRIC_HELP)
+    arguments = parser.parse_args(argv)
+    folder = arguments.folder
     require(folder.is_dir(), f"{folder} is not a folder")
 
     from fgvc_lightning.ablation.manifest import FILE_NAME
@@ -23,7 +26,7 @@ def report(argv: Sequence[str]) -> None:
 
     sweeps = sorted(path.parent for path in folder.glob(f"*/{FILE_NAME}"))
     for each in sweeps or [folder]:
-        print(publish(each, force=True))
+        print(publish(each, force=True, metric=arguments.metric))
 
 
 def sync(argv: Sequence[str]) -> int:

@@ -1,14 +1,16 @@
 """`fgvc sweep`: plan, run and tabulate one sweep, or all of them."""
 
 import argparse
+import math
 import shlex
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fgvc_lightning.cli.console import command_parser, count_up_to
+from fgvc_lightning.cli.console import METRIC_HELP, command_parser, count_up_to
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
 
@@ -65,6 +67,7 @@ def sweep(
         sweeps.append(Sweep(plan, arguments.keep))
     for each in sweeps:
         each.check()
+        _prepare_table(each, arguments)
     budget = Budget(trainer, workers=arguments.workers, threads=arguments.threads)
     # A scheduler's SIGTERM stops the trials as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -72,55 +75,99 @@ def sweep(
         _print_plan(sweeps, budget, arguments)
         if arguments.dry_run:
             return 0
-        return max(_fill(each, budget, arguments.storage, page) for each in sweeps)
+        return max(_fill(each, budget, arguments, page) for each in sweeps)
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+def _prepare_table(each: "Sweep", arguments: argparse.Namespace) -> None:
+    """Refuse a metric or a margin that this sweep could never give."""
+    from fgvc_lightning.report import power
+    from fgvc_lightning.report.metrics import Metric
+    from fgvc_lightning.report.summary import summarise
+
+    plan, metric = each.plan, Metric.typed(arguments.metric or "")
+    plan.manifest.metric = metric.name
+    if not (metric.name or arguments.margin):
+        return
+    summary = summarise(plan.folder, plan.manifest)
+    require(
+        not metric.name or metric.is_built_in or summary.runs,
+        f"--metric {metric.name} is unknown. It names {METRIC_HELP}",
+    )
+    if arguments.margin:
+        power.require_reachable(summary, each.test_photos(), arguments.margin)
+        plan.add_seeds(power.MIN_SEEDS)
 
 
 def _print_plan(
     sweeps: list["Sweep"], budget: "Budget", arguments: argparse.Namespace
 ) -> None:
+    from fgvc_lightning.report.power import outlook
+    from fgvc_lightning.report.summary import summarise
+    from fgvc_lightning.report.tables import wrap
+
     to_do, kept = {}, []
     for each in sweeps:
         runs = each.to_do()
-        print(each.describe(runs))
+        first, *notes = each.describe(runs)
+        print(wrap(first), *(wrap(f"  {note}", "  ") for note in notes), sep="\n")
         if arguments.dry_run and not each.plan.manifest.search:
             print("".join(f"  {run.id}  {run.name}\n" for run in runs), end="")
+            summary = summarise(each.plan.folder, each.plan.manifest)
+            print(wrap(outlook(summary, each.test_photos())))
         to_do.update({(run.id, run.test): run for run in runs})
         kept += each.kept(runs)
     if to_do:
         cost = budget.describe(list(to_do.values()), kept, arguments.out)
-        print(f"{len(to_do)} to train, {cost}", flush=True)
+        print(wrap(f"{len(to_do)} to train, {cost}"), flush=True)
 
 
-def _fill(each: "Sweep", budget: "Budget", storage: str | None, page: bool) -> int:
+def _fill(
+    each: "Sweep", budget: "Budget", arguments: argparse.Namespace, page: bool
+) -> int:
     from fgvc_lightning.ablation.study import open_store
+    from fgvc_lightning.report import power
     from fgvc_lightning.report.publish import publish
     from fgvc_lightning.report.summary import summarise
-    from fgvc_lightning.report.tables import markdown, write_tables
+    from fgvc_lightning.report.tables import terminal, wrap, write_tables
 
-    folder, manifest = each.plan.folder, each.plan.manifest
-    runs = each.to_do()
-    workers = budget.workers(runs)
-    with open_store(folder, storage) as store:
-        if runs:  # No table of other settings may stand beside this manifest.
-            manifest.write(folder)
-            write_tables(summarise(folder, manifest))
-        each.run(store, workers)
-    summary = summarise(folder, manifest)
-    print(f"\n{markdown(summary)}", flush=True)
+    folder, manifest, margin = each.plan.folder, each.plan.manifest, arguments.margin
+    with open_store(folder, arguments.storage) as store:
+        while True:
+            runs = each.to_do()
+            workers = budget.workers(runs)
+            if runs:  # No table of other settings may stand beside this manifest.
+                manifest.write(folder)
+                write_tables(summarise(folder, manifest))
+            each.run(store, workers)
+            summary = summarise(folder, manifest)
+            seeds, reason = power.next_seeds(summary, margin) if margin else (None, "")
+            if seeds is None:
+                break
+            print(wrap(reason), flush=True)
+            each.plan.add_seeds(seeds)
+    if reason:
+        manifest.notes.append(reason)
+        summary.notes.append(reason)
+        manifest.write(folder)
+    print(f"\n{terminal(summary)}\n", flush=True)
     write_tables(summary)
-    print(f"Tables: {folder / 'table'}.{{md,csv,tex}}", flush=True)
+    print(f"Tables: {folder}/{{table.md,table.csv,table.tex,effects.csv}}", flush=True)
     if page:
         run = each.plan.runs[0] if each.plan.runs else each.plan.base_run()
         print(f"Report: {publish(folder, run.config['tracking'])}")
     failed = any(cell.status == "failed" for cell in summary.cells)
-    return int(failed or not summary.runs)
+    blunt = margin and power.median_margin(summary) > margin
+    return int(bool(failed or blunt or not summary.runs))
 
 
 def _command(name: str, arguments: argparse.Namespace) -> str:
     """The options that decide the table. The storage URL may hold a password."""
-    options = {"out": arguments.out, "seeds": arguments.seeds, **arguments.overrides}
+    options = {
+        key: vars(arguments)[key] for key in ("out", "seeds", "margin", "metric")
+    }
+    options |= arguments.overrides
     if arguments.threads > 1:
         options["threads"] = arguments.threads
     words = ["fgvc", "sweep", name]
@@ -128,6 +175,13 @@ def _command(name: str, arguments: argparse.Namespace) -> str:
         if value is not None:
             words += [f"--{key}", str(value)]
     return shlex.join(words)
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number above 0, got {text}")
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -146,6 +200,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--out", type=Path, default=Path("results"), help="default: results")
     add("--seeds", type=_count, metavar="N", help="use the seeds 0 to N-1")
     add(
+        "--margin",
+        type=_positive,
+        metavar="X",
+        help="add seeds until the median margin against the default is at most X",
+    )
+    add("--metric", help=METRIC_HELP)
+    add(
         "--workers",
         type=_count,
         metavar="N",
@@ -159,7 +220,12 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         default="one",
         help="checkpoints to keep; default: one, of the default cell or the winner",
     )
-    add("--dry-run", action="store_true", help="list what is left, its time and disk")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="list what is left, its time and disk, and what the table will be able "
+        "to see",
+    )
     # Split first: argparse would take an override's value for the sweep's name.
     own, overrides = [], {}
     words = iter(argv)

@@ -60,6 +60,7 @@ class FGVCDataModule(LightningDataModule):
         generated_classes: Classes of generated images.
         generated_per_class: Generated training images in each class. Half as many
             again are made for testing.
+        generated_test_photos: The fewest generated test images, over all classes.
         path_column: The heading of a table's column of photos, where it is unusual.
         label_column: The same for the labels.
         split_column: The same for the splits; `none` draws them instead.
@@ -91,6 +92,7 @@ class FGVCDataModule(LightningDataModule):
         split_column: str | None = None,
         group_column: str | None = None,
         decoder: Literal[1, 2] = 2,
+        generated_test_photos: int = 0,
     ) -> None:
         super().__init__()
         if resize_size is None:
@@ -120,7 +122,9 @@ class FGVCDataModule(LightningDataModule):
         folder = cache_folder(cache_dir)
         if root is None:
             require(dataset in (None, "generated"), "--data.dataset needs --data.root")
-            drawn = generated_folder(folder, generated_classes, generated_per_class)
+            drawn = generated_folder(
+                folder, generated_classes, generated_per_class, generated_test_photos
+            )
             index = read_generated(drawn)
         else:
             columns = Columns(path_column, label_column, split_column, group_column)

@@ -17,7 +17,7 @@ from fgvc_lightning.errors import require
 
 VERSION = 2  # Raise it when the drawing changes.
 SIZE = 128
-MAX_CLASSES = 1000
+MAX_CLASSES, MAX_TEST_PHOTOS = 1000, 100_000
 # The crown, wing and tail marks: x, y and radius, where the bird spans -1 to 1.
 MARKS = ((0.52, -0.5, 0.24), (-0.05, 0.12, 0.26), (-0.72, -0.12, 0.24))
 # These two keep scores well below 100%.
@@ -25,21 +25,32 @@ HIDDEN = 0.13  # The chance that a mark cannot be seen.
 HUE_NOISE = 0.05
 
 
-def generated_folder(cache: Path, classes: int, per_class: int) -> Path:
+def generated_folder(
+    cache: Path, classes: int, per_class: int, test_photos: int = 0
+) -> Path:
     """Return a folder of drawn photos in CUB's layout, drawing it if it is new."""
     require(
         2 <= classes <= MAX_CLASSES and per_class >= 2,
         f"--data.generated_classes must be from 2 to {MAX_CLASSES} and "
         f"--data.generated_per_class at least 2, got {classes} and {per_class}",
     )
-    folder = cache / f"generated-v{VERSION}" / f"{classes}x{per_class}"
+    require(
+        0 <= test_photos <= MAX_TEST_PHOTOS,
+        f"--data.generated_test_photos must be at most {MAX_TEST_PHOTOS:,}, got "
+        f"{test_photos}",
+    )
+    to_test = max(per_class // 2, -(-test_photos // classes))
+    name = f"{classes}x{per_class}" + (
+        f"+{to_test}" if to_test > per_class // 2 else ""
+    )
+    folder = cache / f"generated-v{VERSION}" / name
     if not _is_sound(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not _is_sound(folder):
                 partial = folder.with_suffix(".partial")
                 shutil.rmtree(partial, ignore_errors=True)
-                _write(partial, classes, per_class)
+                _write(partial, classes, per_class, to_test)
                 cache_entries.remember(partial / ".checksum", _checksum(partial))
                 shutil.rmtree(folder, ignore_errors=True)
                 partial.rename(folder)
@@ -67,7 +78,7 @@ def read_generated(folder: Path) -> Index:
     return index
 
 
-def _write(folder: Path, classes: int, per_class: int) -> None:
+def _write(folder: Path, classes: int, per_class: int, to_test: int) -> None:
     hues = next(n for n in range(2, MAX_CLASSES) if n ** len(MARKS) >= classes)
     names = [f"bird-{label + 1:02}" for label in range(classes)]
     photos = []
@@ -78,8 +89,8 @@ def _write(folder: Path, classes: int, per_class: int) -> None:
             (label // hues**place % hues + place / len(MARKS)) / hues
             for place in range(len(MARKS))
         ]
-        for number in range(per_class + per_class // 2):
-            image, box = _draw(colours, Random(f"{label} {number}"))
+        for number in range(per_class + to_test):
+            image, box = draw_bird(colours, Random(f"{label} {number}"))
             file = f"{name}/{number:03}.jpg"
             image.save(folder / "images" / file, quality=92, subsampling=0)
             corners = " ".join(f"{value:.1f}" for value in box)
@@ -91,7 +102,8 @@ def _write(folder: Path, classes: int, per_class: int) -> None:
         (folder / f"{stem}.txt").write_text("".join(lines))
 
 
-def _draw(hues: list[float], random: Random) -> tuple[Image.Image, Box]:
+def draw_bird(hues: list[float], random: Random) -> tuple[Image.Image, Box]:
+    """A bird whose marks have these hues, from 0 to 1, and its box."""
     uniform = random.uniform
 
     def colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:

@@ -15,7 +15,14 @@ from fgvc_lightning.runs import FORMAT, require_known_format
 
 # In a resolved config: the minutes for which the preset chose its model.
 SIZED_FOR = "sized_for_minutes"
-_TOP_LEVEL = ("model", "preset", "recipe", "minutes", "seed_everything")
+_TOP_LEVEL = (
+    "model",
+    "preset",
+    "preset_edition",
+    "recipe",
+    "minutes",
+    "seed_everything",
+)
 _SIZED = {"model.backbone", "model.weights", "data.image_size", "data.resize_size"}
 
 
@@ -41,6 +48,7 @@ def choices_parser() -> argparse.ArgumentParser:
         "--preset",
         help=f"{', '.join(recipes.preset_files())} (paper with data, else demo)",
     )
+    add("--preset_edition", help="1 gives the presets as release 0.1.0 had them")
     add("--minutes", help="the time that --preset fast sizes its model for (10)")
     add("--recipe", help=f"{', '.join(recipes.recipe_files())} (default: the model's)")
     add(
@@ -87,6 +95,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[recipes.Settings, list[st
     given = {
         "model": chosen.model,
         "preset": chosen.preset,
+        "preset_edition": chosen.preset_edition,
         "recipe": chosen.recipe,
         "minutes": chosen.minutes,
         "data.root": chosen.root,
@@ -104,6 +113,7 @@ def _read_config(path: Path) -> recipes.Settings:
     content = read_yaml(path)
     if "format" in content and isinstance(content.get("data"), dict):
         content["data"].setdefault("decoder", 1)  # Only release 0.1.0 left it out.
+        content.setdefault("preset_edition", 1)
     require_known_format(content.pop("format", FORMAT), path)
     content.pop(SIZED_FOR, None)
     settings: recipes.Settings = {}

@@ -17,7 +17,7 @@ from fgvc_lightning.experiment.arguments import SIZED_FOR, read_choices
 from fgvc_lightning.experiment.identity import class_count
 from fgvc_lightning.experiment.lightning_cli import RunCLI, cli_for
 from fgvc_lightning.experiment.sizing import choose_size, size_of
-from fgvc_lightning.runs import Config
+from fgvc_lightning.runs import PRESET_EDITION, Config
 from fgvc_lightning.training.classifier import Classifier
 
 _PATHS = (("data", "root"), ("data", "cache_dir"), ("model", "weights"))
@@ -36,7 +36,7 @@ def resolve(
         arguments: The words of the command.
         base: A sweep's recipe, for the methods that it suits.
         size: The model that a sweep chose for all its cells under `fast`.
-        earlier: The config of the run that is being resumed, whose size stays.
+        earlier: The config of the run being resumed, whose size and preset stay.
     """
     base = base and recipes.choose("base", base, recipes.recipe_files())
     class_path, recipe, preset, minutes, settings, overrides = read_choices(
@@ -46,25 +46,44 @@ def resolve(
     cli = cli_for(method)
     lineage = tuple(f"{cls.__module__}.{cls.__qualname__}" for cls in method.__mro__)
     recipe = recipe or recipes.recipe_for(lineage, base)
-    generated = settings.get("data.root") is None
-    packaged = recipes.read_recipe(recipe)[1]
-    packaged = packaged | recipes.read_preset(preset, lineage, generated=generated)
-    # A recipe or a base class may have options that this method lacks.
-    packaged = {key: value for key, value in packaged.items() if key in cli.options}
-    config = _parse(
-        cli, packaged | (size if size and minutes else {}) | settings, overrides
+    edition = str(
+        settings.pop(
+            "preset_edition", (earlier or {}).get("preset_edition", PRESET_EDITION)
+        )
     )
+    require(edition in ("1", "2"), f"--preset_edition must be 1 or 2, got {edition}")
+
+    def parse(*layers: str) -> Config:
+        packaged = recipes.read_recipe(recipe)[1] | recipes.read_preset(
+            preset, lineage, layers
+        )
+        # A recipe or a base class may have options that this method lacks.
+        packaged = {key: value for key, value in packaged.items() if key in cli.options}
+        return _parse(
+            cli, packaged | (size if size and minutes else {}) | settings, overrides
+        )
+
+    layers = ["generated" if edition == "2" else "generated_in_edition_1"]
+    layers = layers if settings.get("data.root") is None else []
+    config = parse(*layers)
+    if config["model"]["freeze_backbone"] and edition == "2":
+        config = parse(*layers, "frozen")
     for key, most in method.capped_defaults.items():
         if config["model"].get(key, most) is None:
             config["model"][key] = _at_most_the_classes(most, config["data"])
-    config = {"preset": preset, "recipe": recipe, **config}
+    config = {
+        "preset": preset,
+        "preset_edition": int(edition),
+        "recipe": recipe,
+        **config,
+    }
     if minutes is not None:
         config[SIZED_FOR] = minutes
     config["model"] = {"class_path": class_path, "init_args": config["model"]}
     if minutes is None or size is not None:
         return config
     size = size_of(earlier, minutes) or choose_size([config], torch.get_num_threads())
-    return resolve(arguments, base=base, size=size)
+    return resolve(arguments, base=base, size=size, earlier=earlier)
 
 
 def _parse(cli: RunCLI, settings: recipes.Settings, overrides: list[str]) -> Config:

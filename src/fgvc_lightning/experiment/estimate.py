@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.datamodule import FGVCDataModule
@@ -17,6 +18,7 @@ from fgvc_lightning.experiment.hardware import (
     precision_of,
     process_count,
 )
+from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.machine import duration, reuse_freed_memory
 from fgvc_lightning.runs import Config
 from fgvc_lightning.training.scores import OUTPUT
@@ -97,6 +99,22 @@ def estimate(config: Config, data: FGVCDataModule) -> Estimate:
     )
     scale = _OVERHEAD_FACTOR / (batch * processes)
     return Estimate(_OVERHEAD_SECONDS + scale * seconds, scale * shared, size)
+
+
+def footprint(config: Config) -> tuple[int, float | None]:
+    """The network's parameters, and its GMAC for one photo. No weights are needed."""
+    data = planned_data(config)
+    with torch.device("meta"):
+        model = build_model(config, data, load_weights=False)
+    model.to("meta").eval().requires_grad_(False)
+    parameters = sum(p.numel() for p in model.parameters())
+    images = torch.zeros(1, 3, data.image_size, data.image_size, device="meta")
+    try:
+        with FlopCounterMode(display=False) as counter:
+            model(images)
+    except RuntimeError:  # Its work depends on the photo.
+        return parameters, None
+    return parameters, counter.get_total_flops() / 2e9
 
 
 def _time(step: Callable[[], object]) -> float:

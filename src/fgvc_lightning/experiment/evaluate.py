@@ -28,6 +28,7 @@ from fgvc_lightning.training.callbacks import DieOnSigterm
 from fgvc_lightning.training.checkpoint import changed_code, load_model
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.groups import GroupScore, score_groups
+from fgvc_lightning.training.scores import OUTPUT, Scores
 from fgvc_lightning.training.tracking import tracked
 
 Split = Literal["val", "test"]
@@ -64,7 +65,7 @@ def evaluate(
         metrics = score(split, trainer, model, data, None)
     else:
         run = RunFolder(out or checkpoint.parent)
-        written = [run.predictions, run.groups] if split == "test" else []
+        written = [run.predictions, run.scores, run.groups] if split == "test" else []
         claim_files(run, data, written, [groups] if groups else [])
         _require_room(run, checkpoint, model, data, split)
         with holding(run, writer=trainer.is_global_zero), tracked(trainer, config, run):
@@ -102,6 +103,8 @@ def score(
         confidence = [round(value, 6) for value in scores.confidence.tolist()]
         rows = zip(paths, labels, predicted, confidence, strict=True)
         write_csv(run.predictions, PREDICTION_COLUMNS, rows, RUN)
+        result["calibrated_on"] = "held-out" if model.calibration != 1 else "test"
+        _write_scores(run, paths, scores, held_out=bool(model.calibration != 1))
         if by_group := score_groups(labels, predicted, data.groups):
             write_csv(run.groups, GroupScore._fields, by_group, RUN)
         result["data"] = {
@@ -116,6 +119,27 @@ def score(
         }
     run.write_result(result)
     return metrics
+
+
+def _write_scores(
+    run: RunFolder, paths: list[str], scores: Scores, *, held_out: bool
+) -> None:
+    """Without a calibration of its own, a run's losses would measure its boldness."""
+    found = scores.temperatures
+    losses = (
+        found.losses(scores.temperature) if held_out else found.cross_fitted_losses()
+    )
+    columns = {
+        "path": paths,
+        "rank": scores.ranks.tolist(),
+        **dict(zip(("log_loss", "brier"), losses.round(5).tolist(), strict=True)),
+        **{
+            f"head/{name}": right.int().tolist()
+            for name, right in scores.correct.items()
+            if name != OUTPUT
+        },
+    }
+    write_csv(run.scores, list(columns), zip(*columns.values(), strict=True), RUN)
 
 
 def _settings(model: Classifier, arguments: Sequence[str]) -> Config:

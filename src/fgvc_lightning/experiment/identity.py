@@ -39,6 +39,7 @@ _UNSTATED = {
     "model.zoom": 0,
     "model.probe": False,
     "data.augment": True,
+    "data.generated_test_photos": 0,
 }
 _VALIDATION_TIMES = ("check_val_every_n_epoch", "val_check_interval", "max_steps")
 
@@ -74,6 +75,11 @@ def code_of(config: Config) -> dict[str, str]:
     # Release 0.1.0 could end these runs with a stale validation and calibration.
     if not trainer.keys().isdisjoint(_VALIDATION_TIMES):
         code["final_validation"] = "2"
+    # And it gave these other random numbers than their table's default cell.
+    model = config["model"]["init_args"]
+    controls = (model.get("noise_score"), model.get("selector"))
+    if "random" in controls or model.get("gcn_depth", 1) != 1:
+        code["shared_draws"] = "2"
     return code
 
 
@@ -81,10 +87,14 @@ def run_id(config: Config) -> str:
     """A hash of the settings, the seed, the contents of every split, and the code."""
     parts = [
         defining_settings(config),
-        _fingerprint(json.dumps(config["data"], sort_keys=True)),
+        _contents(json.dumps(config["data"], sort_keys=True))[0],
     ]
     parts += filter(None, [code_of(config)])
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def photo_counts(config: Config) -> dict[str, int]:
+    return _contents(json.dumps(config["data"], sort_keys=True))[1]
 
 
 def planned_data(config: Config) -> FGVCDataModule:
@@ -101,7 +111,7 @@ def forget_data() -> None:
     """Look at the datasets afresh; call it before planning a sweep."""
     class_count.cache_clear()
     _data.cache_clear()
-    _fingerprint.cache_clear()
+    _contents.cache_clear()
 
 
 @lru_cache(maxsize=8)
@@ -110,10 +120,10 @@ def _data(settings: str) -> FGVCDataModule:
 
 
 @cache
-def _fingerprint(settings: str) -> str:
+def _contents(settings: str) -> tuple[str, dict[str, int]]:
     data = _data(settings)
     data.keep_unseen("test", data.seen(), data.kind)
-    return data.fingerprint(SPLITS)
+    return data.fingerprint(SPLITS), {s: len(data.samples(s)) for s in SPLITS}
 
 
 def _weights_digest(path: Path) -> str:

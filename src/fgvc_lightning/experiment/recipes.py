@@ -66,11 +66,13 @@ def recipe_for(lineage: Sequence[str], base: str | None) -> str:
 
 
 @cache
-def read_preset(name: str, lineage: tuple[str, ...], *, generated: bool) -> Settings:
+def read_preset(
+    name: str, lineage: tuple[str, ...], layers: tuple[str, ...]
+) -> Settings:
     """Return what a preset sets for a method, which inherits from its base classes."""
     content = read_yaml(preset_files()[name])
     settings: Settings = {}
-    for layer in (content, content.get("generated", {}) if generated else {}):
+    for layer in (content, *(content.get(layer, {}) for layer in layers)):
         settings |= flatten(layer)
         for path in reversed(lineage):
             own = layer.get("methods", {}).get(path.rpartition(".")[2], {})

@@ -74,7 +74,14 @@ def fit(
         for path in (run.config, run.split)
         if resuming and path.exists() and not ownership.owns(ownership.RUN, path)
     ]
-    files = [run.config, run.split, run.history, run.predictions, run.groups]
+    files = [
+        run.config,
+        run.split,
+        run.history,
+        run.predictions,
+        run.scores,
+        run.groups,
+    ]
     claim_files(run, data, [path for path in files if path not in settled], [])
     if not (own_ranks or resuming) and trainer.is_global_zero:
         announce_time(config, data)

@@ -15,6 +15,19 @@ methods:
   HERBS: {width: 256, resampling: interpolate, quick_start: true, head_lr_factor: 2}
 # Applied on top when there is no --data.root, so that the demo needs no network.
 generated:
+  model: {backbone: tiny_resnet_drawn, lr: 1.0e-3, head_lr_factor: 20}
+  data: {image_size: 64, generated_test_photos: 3000}
+  trainer: {max_epochs: 3}
+  methods:
+    SFINet: {width: 32, heads: 2}
+    HERBS: {width: 32}
+# Applied on top when the backbone is frozen. At higher rates, runs that differ in one
+# setting drift apart, and score lower.
+frozen:
+  methods:
+    SFINet: {lr: 7.5e-5}
+# In place of both, for the runs and sweeps that release 0.1.0 began.
+generated_in_edition_1:
   model: {backbone: tiny_resnet, lr: 5.0e-3, head_lr_factor: 1}
   data: {image_size: 64}
   trainer: {max_epochs: 6}

@@ -9,7 +9,7 @@ from typing import Any
 
 from fgvc_lightning.files import read_csv, write_text
 from fgvc_lightning.report.publish import FIGURES
-from fgvc_lightning.report.summary import Summary
+from fgvc_lightning.report.results import Summary
 from fgvc_lightning.training.mirror import Mirror, Tracking, new_id, stored_id
 
 # What a workspace is made from, kept until there is a server to save it to.
@@ -32,16 +32,25 @@ def log_summary(
     settings.group = settings.group or manifest.name
     run_id = stored_id(folder) or new_id(folder)
     write_text(folder / VIEW, json.dumps(_view(summary, plots, settings, run_id)))
-    table = read_csv(folder / "table.csv")
-    columns = {key: _typed([row[key] for row in table]) for key in table[0]}
 
     def log(run: Any) -> None:
-        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        tables = {
+            f"sweep/{name}": wandb.Table(*_typed_table(rows))
+            for name in ("effects", "table")
+            if (rows := read_csv(folder / f"{name}.csv"))
+        }
         pictures = {
             f"sweep/{name}": wandb.Image(folder / FIGURES / f"{name}.png", caption=text)
             for name, text in plots.items()
         }
-        run.log({"sweep/table": wandb.Table(list(columns), rows), **pictures})
+        run.log({**tables, **pictures})
+        for effect in summary.effects:
+            found = effect.comparison
+            run.summary[f"effects/{effect.name}"] = {
+                "estimate": found.difference,
+                "margin": found.margin if found.seeds > 1 else None,
+                "verdict": effect.verdict,
+            }
         run.summary["verdict"] = summary.verdict
 
     # A table waits here for its upload; by default that would be in the user's home.
@@ -63,6 +72,11 @@ def log_summary(
     return not mirror.failed
 
 
+def _typed_table(rows: list[dict[str, str]]) -> tuple[Any, Any]:
+    columns = (_typed([row[key] for row in rows]) for key in rows[0])
+    return list(rows[0]), [list(row) for row in zip(*columns, strict=True)]
+
+
 def _typed(column: list[str]) -> list[Any]:
     """Numbers if all are, because a W&B column has one type."""
     with suppress(ValueError):
@@ -82,6 +96,7 @@ def _view(
         "entity": settings.entity,
         "runs": [run_id, *filter(None, ids)],
         "axes": [axis.name for axis in summary.axes],
+        "tables": ["sweep/effects", "sweep/table"][not summary.effects :],
         "plots": [f"sweep/{name}" for name in plots],
         "curves": {
             name: [key for key in metrics if key.startswith(prefixes)]
@@ -98,7 +113,10 @@ def build_workspace(folder: Path, default_entity: str) -> Any:
     view = json.loads((folder / VIEW).read_bytes())
     sections: dict[str, list[Any]] = {
         "Result": [
-            wr.WeavePanelSummaryTable(table_name="sweep/table"),
+            *(
+                wr.WeavePanelSummaryTable(table_name=name)
+                for name in view.get("tables", ["sweep/table"])
+            ),
             *(wr.MediaBrowser(media_keys=[key]) for key in view["plots"]),
             wr.BarPlot(title="test/top1", metrics=["test/top1"]),
         ],

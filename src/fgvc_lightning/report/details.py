@@ -10,8 +10,8 @@ from scipy import special
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.report.confusions import Side, confused_pairs
+from fgvc_lightning.report.layout import Layout
 from fgvc_lightning.report.stats import ALPHA
-from fgvc_lightning.report.tables import Layout
 from fgvc_lightning.runs import RunFolder, overlap
 
 _MEASURES = {

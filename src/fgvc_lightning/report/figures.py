@@ -20,7 +20,7 @@ from fgvc_lightning.inference.lettering import plain
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#b5bac1"
+BLUE, RED, GREY, DARK = COLOURS[0], COLOURS[1], "#b5bac1", "#59616b"
 # A column of a paper, and about the width of a phone.
 WIDTH, HEIGHT = 4.2, 3.0
 

@@ -12,10 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fgvc_lightning import __version__, ownership
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import write_text
-from fgvc_lightning.report import figures, sweep_figures, tables
+from fgvc_lightning.report import figures, layout, sweep_figures, tables
 from fgvc_lightning.report.details import Details
 from fgvc_lightning.report.publish import FIGURES, PAGE
-from fgvc_lightning.report.summary import Summary
+from fgvc_lightning.report.results import Summary
 from fgvc_lightning.runs import RunFolder
 
 
@@ -61,7 +61,8 @@ def write_sweep_page(summary: Summary) -> list[Picture]:
         plots + curves + terms,
         title=tables.title(summary),
         summary=summary,
-        table=tables.layout(summary),
+        table=layout.ours(summary),
+        published=layout.published(summary),
         plots=plots,
         curves=curves,
         terms=terms,

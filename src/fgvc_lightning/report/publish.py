@@ -18,7 +18,11 @@ PAGE, FIGURES = "report.html", "figures"
 
 
 def publish(
-    folder: Path, tracking: Mapping[str, Any] | None = None, *, force: bool = False
+    folder: Path,
+    tracking: Mapping[str, Any] | None = None,
+    *,
+    force: bool = False,
+    metric: str | None = None,
 ) -> Path:
     """Write the page of a run or of a sweep's OUT/NAME, and return its path.
 
@@ -26,11 +30,13 @@ def publish(
         folder: The run's or the sweep's folder.
         tracking: A sweep's `tracking` settings; with them it gets a W&B summary run.
         force: Write a sweep's page even if none of its results has changed.
+        metric: Another per-photo score to make a sweep's table of.
     """
     if (folder / FILE_NAME).exists():
         with FileLock(folder / ".lock"):  # Sweeps side by side end together.
-            _publish_sweep(folder, tracking, force)
+            _publish_sweep(folder, tracking, force, metric)
     else:
+        require(not metric, f"--metric is for a sweep, and {folder} is none")
         run = RunFolder(folder)
         require(
             run.result.exists() or run.config.exists(),
@@ -48,9 +54,9 @@ def sweep_runs(folder: Path) -> list[RunFolder]:
 
 
 def _publish_sweep(
-    folder: Path, tracking: Mapping[str, Any] | None, force: bool
+    folder: Path, tracking: Mapping[str, Any] | None, force: bool, metric: str | None
 ) -> None:
-    state = _state(folder)
+    state = _state(folder) + (metric or "")
     drawn, logged = folder / FIGURES / ".state", folder / "wandb" / ".state"
     logged_state = json.dumps([state, tracking], sort_keys=True)
     if tracking and (tracking["mode"] == "disabled" or _holds(logged, logged_state)):
@@ -62,7 +68,7 @@ def _publish_sweep(
     from fgvc_lightning.report.summary import load_summary
     from fgvc_lightning.report.tables import write_tables
 
-    summary = load_summary(folder)
+    summary = load_summary(folder, metric)
     write_tables(summary)
     plots = {plot.name: plot.caption for plot in write_sweep_page(summary)}
     write_text(drawn, state)

@@ -4,14 +4,27 @@ The input is always a `credit` array (seeds, photos) whose row means are the run
 scores. docs/statistics.md gives the reasoning and the simulations.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from fgvc_lightning.report import multipliers
+from fgvc_lightning.report.multipliers import Shape, photo_quantile, unshared
+
 ALPHA = 0.05
+POINTS = 100.0  # What one photo can gain or lose in a score that is a percentage.
+
+
+class Noise(NamedTuple):
+    """The variances in a difference of two cells' scores."""
+
+    photos: float  # From drawing other test photos, however many seeds there are.
+    luck: float  # For one seed: from runs disagreeing on single photos.
+    extra: float  # For one seed: from runs being better or worse as a whole.
 
 
 @dataclass(frozen=True)
@@ -20,13 +33,16 @@ class Interval:
 
     mean: float
     margin: float | None
+    ceiling: float = POINTS
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The interval's ends, within 0 and 100."""
+        """The interval's ends, within what a score can be."""
         if self.margin is None:
             return None
-        return max(self.mean - self.margin, 0.0), min(self.mean + self.margin, 100.0)
+        return max(self.mean - self.margin, 0.0), min(
+            self.mean + self.margin, self.ceiling
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,7 @@ class Comparison:
     difference: float
     margin: float
     seeds: int
+    noise: Noise = Noise(0, 0, 0)  # noqa: RUF009
 
     @property
     def beyond_margin(self) -> bool:
@@ -62,98 +79,171 @@ def photo_credit(
     return credit
 
 
-def interval(credit: np.ndarray) -> Interval:
+def interval(credit: np.ndarray, step: float = POINTS) -> Interval:
     """Student's interval for the score that these photos give, averaged over seeds."""
     seeds, photos = credit.shape
-    mean = float(credit.mean())
+    found = Interval(float(credit.mean()), None, POINTS if step == POINTS else np.inf)
     if seeds == 1:
-        return Interval(mean, None)
-    variance, _, residual = _variances(credit)
+        return found
+    variance = credit.mean(1).var(ddof=1)
     if variance < 1e-18:
         # Scores move in steps of one photo, so seeds can tie without being alike.
-        variance = max(residual, (100 / photos) ** 2 / 12)
-    quantile = special.stdtrit(seeds - 1, 1 - ALPHA / 2)
-    return Interval(mean, float(quantile * np.sqrt(variance / seeds)))
+        variance = max(credit.var(0, ddof=1).mean() / photos, (step / photos) ** 2 / 12)
+    return replace(found, margin=_student(variance, seeds))
 
 
-def compare(differences: Sequence[np.ndarray]) -> list[Comparison]:
+def paired_intervals(credit: np.ndarray, step: float = POINTS) -> list[Interval]:
+    """Intervals of `(cells, seeds, photos)` without the luck that cells share.
+
+    These are Cousineau and Morey's intervals for repeated measures.
+    """
+    cells, seeds, photos = credit.shape
+    plain = [interval(each, step) for each in credit]
+    if cells == 1 or seeds == 1:
+        return plain
+    variances = np.maximum(*_cell_variances(credit)).clip((step / photos) ** 2 / 12)
+    return [
+        replace(found, margin=_student(variance, seeds))
+        for found, variance in zip(plain, variances, strict=True)
+    ]
+
+
+def compare(
+    differences: Sequence[np.ndarray],
+    references: Sequence[Hashable] = (),
+    *,
+    step: float = POINTS,
+) -> list[Comparison]:
     """Judge several differences of credit, with at most 5% risk of any false alarm.
 
-    Seeds and photos are crossed random effects. Their margins add in quadrature, each
-    with its own quantile (Banerjee's interval).
+    Seeds and photos are crossed random effects, whose margins add in quadrature.
+
+    Args:
+        differences: Each cell's `(seeds, photos)` credit minus its reference's.
+        references: Equal for the cells that share a reference and their seeds. By
+            default all do.
+        step: What one photo can gain or lose.
     """
-    variances = [_variances(difference) for difference in differences]
-    repeated = [
-        parts[0] for parts, d in zip(variances, differences, strict=True) if len(d) > 1
-    ]
-    pooled = float(np.mean(repeated)) if repeated else 0.0
-    risk = _photo_risk(len(differences))
-    comparisons = []
-    for difference, (by_seed, by_photo, residual) in zip(
-        differences, variances, strict=True
-    ):
-        seeds, photos = difference.shape
-        quantile = special.stdtrit(max(photos - 1, 1), 1 - risk / 2)
-        # One more photo won by each side (Bonett and Price): 4 to 0 proves nothing.
-        by_photo += 2 * (100 / photos) ** 2
-        square = quantile**2 * by_photo
-        if seeds > 1:
-            multiplier = _seed_multiplier(seeds - 1, len(repeated))
-            both = (
-                square
-                + (multiplier**2 * max(by_seed, pooled) - quantile**2 * residual)
-                / seeds
-            )
-            square = max(square, both)
-        comparisons.append(
-            Comparison(float(difference.mean()), float(np.sqrt(square)), seeds)
-        )
-    return comparisons
-
-
-def _variances(table: np.ndarray) -> tuple[float, float, float]:
-    """The two-way analysis of variance, each part on the scale of a score.
-
-    Returns the variance between seeds' scores, the variance of the mean score that
-    comes from drawing other photos, and the part of one seed's variance that comes
-    from seeds disagreeing on single photos.
-    """
-    seeds, photos = table.shape
-    of_seed, of_photo = table.mean(axis=1), table.mean(axis=0)
-    rest = table - of_seed[:, None] - of_photo + table.mean()
-    seed_df, photo_df = max(seeds - 1, 1), max(photos - 1, 1)
-    return (
-        float(of_seed.var() * seeds / seed_df),
-        float(of_photo.var() / photo_df),
-        float((rest**2).sum() / (seed_df * photo_df * photos)),
+    by_seeds: dict[int, dict[Hashable, list[int]]] = defaultdict(
+        lambda: defaultdict(list)
     )
+    for index, difference in enumerate(differences):
+        reference = references[index] if references else difference.shape
+        by_seeds[len(difference)][reference].append(index)
+    found: dict[int, Comparison] = {}
+    for groups in by_seeds.values():
+        order = [index for group in groups.values() for index in group]
+        blocks = [
+            np.stack([differences[i] for i in group]) for group in groups.values()
+        ]
+        judged = _compare_blocks(blocks, ALPHA * len(order) / len(differences), step)
+        found |= dict(zip(order, judged, strict=True))
+    return [found[index] for index in range(len(differences))]
 
 
-def _photo_risk(comparisons: int) -> float:
-    """Bonferroni's share of the half of ALPHA that goes to photos; alone, all of it."""
-    return ALPHA / (2 * comparisons - 1)
+def contrast(
+    credit: np.ndarray, weights: np.ndarray, step: float = POINTS, risk: float = ALPHA
+) -> Comparison:
+    """Judge, on its own, one weighted sum of `(cells, seeds, photos)` credit."""
+    summed = np.tensordot(weights, credit, 1)
+    return _compare_blocks([summed[None]], risk, _size(weights) ** 0.5 * step)[0]
 
 
-@cache
-def _seed_multiplier(df: int, comparisons: int) -> float:
-    """How many standard errors over seeds keep the risk of any false alarm at ALPHA.
+def effects(
+    credit: np.ndarray, weights: np.ndarray, step: float = POINTS, risk: float = ALPHA
+) -> list[Comparison]:
+    """Judge `(effects, cells)` weighted sums as strictly as the table's own cells."""
+    cells, seeds, photos = credit.shape
+    comparisons = max(cells - 1, len(weights))
+    quantile, found = photo_quantile(comparisons, risk, photos), []
+    if seeds > 1:
+        rule = multipliers.rule_for((comparisons,), seeds, risk)
+        variance, luck = (float(part.mean()) for part in _cell_variances(credit))
+    for row in weights:
+        summed, size = np.tensordot(row, credit, 1), _size(row)
+        square = quantile**2 * (_by_photo(summed) + size * _phantom(photos, step))
+        if seeds > 1:
+            pooled = 2 * size * max(variance - rule.known * luck, 0)
+            # An unstable cell, or a trend that varies with the seed, shows only here.
+            own = _noise(summed).extra - 2 * size * max(variance - luck, 0)
+            total = pooled + 2 * max(len(weights), 1.25) * max(own, 0)
+            square += rule.multiplier**2 * total / seeds
+        found.append(Comparison(float(summed.mean()), float(square**0.5), seeds))
+    return found
 
-    Each comparison uses its own variance or the mean of all, whichever is larger. The
-    mean protects least when a few cells are noisy and the rest have no seed noise, so
-    find the multiplier that is safe however many the noisy ones are.
+
+def forecast(
+    shape: Shape, seeds: int | None, photos: int, noise: Noise, step: float = POINTS
+) -> float:
+    """The usual margin in a table of this shape and noise. None is endless seeds."""
+    variance = (
+        noise.photos + _phantom(photos, step) + (noise.luck / seeds if seeds else 0)
+    )
+    square = photo_quantile(sum(shape), ALPHA, photos) ** 2 * variance
+    if seeds and seeds > 1:
+        per_cell = noise.luck / 2, noise.extra / 2
+        square += multipliers.usual_seed_square(shape, seeds, ALPHA, *per_cell)
+    return float(square**0.5)
+
+
+def _compare_blocks(
+    blocks: list[np.ndarray], risk: float, step: float
+) -> list[Comparison]:
+    """Each block is the `(cells, seeds, photos)` differences from one reference."""
+    shape, seeds = tuple(map(len, blocks)), blocks[0].shape[1]
+    seed_squares = np.zeros(sum(shape))
+    if seeds > 1:
+        # The reference is the cell whose difference is zero.
+        parts = (_cell_variances(np.insert(block, 0, 0, axis=0)) for block in blocks)
+        variances, luck = map(np.concatenate, zip(*parts, strict=True))
+        rule = multipliers.rule_for(shape, seeds, risk)
+        seed_squares = rule.seed_square(variances, luck, shape, seeds)
+    found = []
+    differences = (difference for block in blocks for difference in block)
+    for difference, seed_square in zip(differences, seed_squares, strict=True):
+        photos = difference.shape[1]
+        square = photo_quantile(sum(shape), risk, photos) ** 2
+        square *= _by_photo(difference) + _phantom(photos, step)
+        margin = float((square + seed_square) ** 0.5)
+        found.append(
+            Comparison(float(difference.mean()), margin, seeds, _noise(difference))
+        )
+    return found
+
+
+def _noise(difference: np.ndarray) -> Noise:
+    seeds = len(difference)
+    if seeds == 1:
+        return Noise(_by_photo(difference), 0, 0)
+    pair = np.stack([np.zeros_like(difference), difference])
+    whole, luck = (2 * float(part[0]) for part in _cell_variances(pair))
+    return Noise(_by_photo(difference) - luck / seeds, luck, whole - luck)
+
+
+def _by_photo(difference: np.ndarray) -> float:
+    """The variance of the mean over seeds that comes from drawing other photos."""
+    return float(difference.mean(0).var() / max(difference.shape[1] - 1, 1))
+
+
+def _size(weights: np.ndarray) -> float:
+    """A weighted sum's variance as a share of a plain difference's."""
+    return float(np.square(weights).sum() / 2)
+
+
+def _cell_variances(credit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's variance between seeds, and the part due to single photos' luck.
+
+    Thousands of photos give the second far more exactly than a few seeds the first.
     """
-    nodes, weights = np.polynomial.legendre.leggauss(48)
-    # Cubing crowds the nodes at small variances, where the false alarms are.
-    share, weights = ((nodes + 1) / 2) ** 3, 1.5 * weights * ((nodes + 1) / 2) ** 2
-    noisy = np.unique(np.geomspace(1, comparisons, 24).round())
-    own = special.chdtri(df, 1 - share)[:, None] / df
-    others = special.chdtri(df * (noisy[:, None] - 1), 1 - share) / df
-    pooled = (own + np.nan_to_num(others)[:, None, :]) / comparisons
-    error = np.sqrt(np.maximum(own, pooled))  # (noisy, own, others)
-    allowed = ALPHA - (comparisons - noisy) * _photo_risk(comparisons)
-    low, high = 1.0, 1000.0
-    for _ in range(24):
-        middle = (low + high) / 2
-        risk = noisy * (2 * special.ndtr(-middle * error) @ weights @ weights)
-        low, high = (low, middle) if (risk <= allowed).all() else (middle, high)
-    return high
+    rest = unshared(credit)
+    luck = rest.var(2).sum(1) / max(credit.shape[2] - 1, 1)
+    return np.square(rest.mean(2)).sum(1), luck
+
+
+def _phantom(photos: int, step: float) -> float:
+    """One more photo won by each side (Bonett and Price): 4 to 0 proves nothing."""
+    return 2 * (step / photos) ** 2
+
+
+def _student(variance: float, seeds: int) -> float:
+    return float(special.stdtrit(seeds - 1, 1 - ALPHA / 2) * np.sqrt(variance / seeds))

@@ -1,159 +1,103 @@
-"""Everything that is known about a sweep, read from its folder. Scores are percent."""
+"""Reads a sweep's folder, and compares its cells."""
 
 import statistics
-from dataclasses import dataclass, field
+from collections import defaultdict
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
 from fgvc_lightning.ablation.manifest import (
-    AxisEntry,
     CellEntry,
     Manifest,
     read_manifest,
     run_folder,
 )
-from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.errors import require
 from fgvc_lightning.report import stats, wording
+from fgvc_lightning.report.effects import find_effects
+from fgvc_lightning.report.metrics import Metric
+from fgvc_lightning.report.results import Cell, Summary, TestedRun
 from fgvc_lightning.runs import RunFolder, score
 
 
-@dataclass(frozen=True)
-class TestedRun:
-    """A finished run: its record, and the credit that it earned on each test photo."""
-
-    folder: RunFolder
-    result: dict[str, Any]
-    credit: np.ndarray
-
-    @property
-    def seed(self) -> int:
-        return self.result["config"]["seed_everything"]
-
-    @property
-    def score(self) -> float:
-        return float(self.credit.mean())
-
-    @property
-    def test_set(self) -> tuple[str, str, int]:
-        """Runs can be paired only if this is equal."""
-        fingerprint = self.result["data"]["test_fingerprint"]
-        return fingerprint, self.result["metric"], len(self.credit)
-
-
-@dataclass
-class Cell:
-    """One cell of a grid, or one trial of a search."""
-
-    at: dict[str, str]  # axis name -> level
-    name: str  # Such as "γ₂ = 0.2, γ₁ = 0.1".
-    # done, pending, failed, skipped or absent; in a search also tried or pruned.
-    status: str
-    reason: str  # Why it was skipped, or the causes of its failures.
-    runs: list[TestedRun]
-    folders: list[RunFolder]  # Of all its seeds, finished or not.
-    interval: stats.Interval | None
-    validation: float | None
-    paper: float | None
-    is_default: bool = False
-    comparison: stats.Comparison | None = None  # This cell minus its default.
-    against: str = ""  # What it is compared with, if that is not a default cell.
-    tuned: str = ""  # The value that it chose under `tune`.
-
-
-@dataclass
-class Summary:
-    """A sweep's table as data. `cells` run through the last axis first."""
-
-    folder: Path
-    manifest: Manifest  # name, title, source, command, preset, seeds, search, spec
-    cells: list[Cell]
-    winner: Cell | None = None  # From validation photos only.
-    verdict: str = ""
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def axes(self) -> list[AxisEntry]:
-        return self.manifest.axes
-
-    @property
-    def runs(self) -> list[TestedRun]:
-        return [run for cell in self.cells for run in cell.runs]
-
-    @property
-    def metric(self) -> str:
-        """The score's name, for a heading."""
-        names = {"top1": "top-1", "balanced": "accuracy per class"}
-        found = dict.fromkeys(names[run.result["metric"]] for run in self.runs)
-        return " or ".join(found) or "top-1"
-
-
-def load_run(folder: RunFolder) -> TestedRun:
+def load_run(folder: RunFolder, metric: str = "") -> TestedRun:
+    """Read a run's `metric`, or else the score that its dataset is known by."""
     require(folder.result.exists(), f"{folder.path} holds no finished run")
     result = folder.read_result() or {}
     require(
         "test/top1" in result["metrics"],
         f"{folder.path} is not tested; run `fgvc test --ckpt_path {folder.checkpoint}`",
     )
-    try:
-        rows = sorted(folder.read_predictions(), key=lambda row: row["path"])
-        labels, predicted = ([r[key] for r in rows] for key in ("label", "predicted"))
-    except (OSError, ValueError, KeyError) as error:
-        raise UserError(f"cannot read {folder.predictions}: {error}") from error
-    metric = result["metric"]
-    credit = stats.photo_credit(labels, predicted, balanced=metric == "balanced")
-    require(
-        rows and abs(credit.mean() - 100 * result["metrics"][f"test/{metric}"]) < 1e-3,
-        f"{folder.predictions} does not give the score in {folder.result.name}",
-    )
-    return TestedRun(folder, result, credit)
+    scoring = Metric.typed(metric or result["metric"])
+    return TestedRun(folder, result, scoring, scoring.credit(folder, result))
 
 
-def paired_difference(
-    runs: list[TestedRun], others: list[TestedRun]
-) -> np.ndarray | None:
-    """`runs` minus `others` on the seeds that both have, if the test photos agree."""
-    by_seed = {other.seed: other for other in others}
-    pairs = [(run, by_seed[run.seed]) for run in runs if run.seed in by_seed]
-    if not pairs or any(run.test_set != other.test_set for run, other in pairs):
-        return None
-    return np.stack([run.credit - other.credit for run, other in pairs])
-
-
-def load_summary(folder: Path) -> Summary:
-    """Read the sweep in OUT/NAME, finished or not."""
-    return summarise(folder.resolve(), read_manifest(folder))
+def load_summary(folder: Path, metric: str | None = None) -> Summary:
+    """Read the sweep in OUT/NAME, finished or not, by its own or another `metric`."""
+    manifest = read_manifest(folder)
+    manifest.metric = metric or manifest.metric
+    return summarise(folder.resolve(), manifest)
 
 
 def summarise(folder: Path, manifest: Manifest) -> Summary:
     """Read and compare the runs that `manifest` lists."""
     cells = [_load_cell(folder, manifest, entry) for entry in manifest.cells]
-    summary = Summary(folder, manifest, cells)
-    differences = {}
-    for index, (cell, entry) in enumerate(zip(cells, manifest.cells, strict=True)):
-        cell.is_default = entry.reference == index
-        if entry.reference is not None and not cell.is_default:
-            difference = paired_difference(cell.runs, cells[entry.reference].runs)
-            if difference is not None:
-                differences[index] = difference
-            other = manifest.cells[entry.reference]
-            if other.reference != entry.reference:
-                levels = other.at.items()
-                cell.against = ", ".join(at for a, at in levels if at != cell.at[a])
-    comparisons = stats.compare(list(differences.values()))
-    for index, comparison in zip(differences, comparisons, strict=True):
-        cells[index].comparison = comparison
+    summary = Summary(folder, manifest, cells, Metric.typed(manifest.metric or "top1"))
+    if summary.runs:
+        summary.step = summary.scoring.step(summary.runs[0].credit)
+    _add_intervals(summary)
+    _add_comparisons(summary)
+    summary.effects = [] if manifest.search else find_effects(summary)
     summary.winner = _winner(summary)
     summary.verdict = wording.verdict(summary)
     summary.notes = wording.notes(summary)
     return summary
 
 
+def _add_intervals(summary: Summary) -> None:
+    alike = defaultdict(list)
+    for cell in (cell for cell in summary.cells if cell.runs):
+        cell.interval = stats.interval(cell.credit(cell.seeds), summary.step)
+        alike[cell.runs[0].test_set, cell.seeds].append(cell)
+    for (_, seeds), cells in alike.items():
+        credit = np.stack([cell.credit(seeds) for cell in cells])
+        for cell, found in zip(
+            cells, stats.paired_intervals(credit, summary.step), strict=True
+        ):
+            cell.paired = found
+
+
+def _add_comparisons(summary: Summary) -> None:
+    entries, compared, differences, references = summary.manifest.cells, [], [], []
+    for index, (cell, entry) in enumerate(zip(summary.cells, entries, strict=True)):
+        cell.is_default = entry.reference == index
+        if entry.reference is None or cell.is_default:
+            continue
+        other = summary.cells[entry.reference]
+        if entries[entry.reference].reference != entry.reference:
+            cell.against = ", ".join(
+                at for a, at in other.at.items() if at != cell.at[a]
+            )
+        seeds = cell.seeds & other.seeds
+        if seeds and cell.runs[0].test_set == other.runs[0].test_set:
+            differences.append(cell.credit(seeds) - other.credit(seeds))
+            cell.disagreement = float((differences[-1] != 0).mean())
+            references.append((entry.reference, seeds))
+            compared.append(cell)
+    found = stats.compare(differences, references, step=summary.step)
+    for cell, comparison in zip(compared, found, strict=True):
+        cell.comparison = comparison
+
+
 def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
     folders = [run_folder(folder, run_id) for run_id in entry.runs.values()]
     # A search reports the test score of its winner alone.
-    runs = [load_run(f) for f in folders if not entry.state and f.is_tested()]
+    runs = [
+        load_run(f, manifest.metric)
+        for f in folders
+        if not entry.state and f.is_tested()
+    ]
     results = [run.result for run in runs]
     if manifest.search:
         first = (
@@ -169,6 +113,11 @@ def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
     causes = [f"{cause} (seed {', '.join(seeds)})" for cause, seeds in failed.items()]
     progress = "done" if len(runs) == len(folders) else "pending"
     labels = {axis.name: axis.label for axis in manifest.axes}
+    require(
+        len({run.test_set for run in runs}) < 2,
+        f"the runs {', '.join(str(run.folder.path) for run in runs)} are one cell's, "
+        "but were tested on different photos",
+    )
     return Cell(
         at=entry.at,
         name=", ".join(f"{labels[name]} = {level}" for name, level in entry.at.items()),
@@ -176,10 +125,11 @@ def _load_cell(folder: Path, manifest: Manifest, entry: CellEntry) -> Cell:
         reason="; ".join(causes) or entry.reason,
         runs=runs,
         folders=folders,
-        interval=stats.interval(np.stack([r.credit for r in runs])) if runs else None,
         validation=100 * statistics.fmean(held_out) if _all_known(held_out) else None,
         paper=entry.paper,
         tuned=entry.tuned,
+        parameters=entry.parameters,
+        gmac=entry.gmac,
     )
 
 

@@ -7,19 +7,32 @@ from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from fgvc_lightning.ablation.axes import level_numbers, on_log_scale
 from fgvc_lightning.ablation.manifest import AxisEntry
 from fgvc_lightning.report import figures, stats, wording
-from fgvc_lightning.report.figures import BLUE, COLOURS, GREY, RED, Line, Plot, label
-from fgvc_lightning.report.summary import Cell, Summary
+from fgvc_lightning.report.effects import positions
+from fgvc_lightning.report.figures import (
+    BLUE,
+    COLOURS,
+    DARK,
+    GREY,
+    RED,
+    Line,
+    Plot,
+    label,
+)
+from fgvc_lightning.report.results import Cell, Effect, Summary
 from fgvc_lightning.runs import as_number
 
 MAX_ROWS = 30  # Of a plot with one line a cell.
 MAX_CURVES = 60
 MAX_TICKS = 10
+MAX_TRENDS = 8
 _EXTRAS = {"top3": "top-3", "false_true_rate": "false-true rate"}
 
 Measure = Callable[[Cell], stats.Interval | None]
@@ -29,12 +42,13 @@ def sweep_plots(summary: Summary) -> list[Plot]:
     """The plots of the result, the main one first."""
     if summary.manifest.search:
         return list(_search(summary))
-    axes, y = summary.axes, f"test {summary.metric} (%)"
+    axes = summary.axes
+    y = f"test {summary.metric}{' (%)' if summary.scoring.in_percent else ''}"
     bars = "Mean over seeds, with its 95% interval."
     bars = bars if len(summary.manifest.seeds) > 1 else "One seed, so no interval."
-    plots = []
+    plots = list(_trends(summary, y))
     if summary.runs:
-        plots += _views(summary, "score", y, lambda cell: cell.interval, bars)
+        plots += _views(summary, "score", y, lambda cell: cell.paired, bars)
     for key, name in _EXTRAS.items():
         measure = _other_score(f"test/{key}")
         if len(axes) == 1 and any(map(measure, summary.cells)):
@@ -73,16 +87,53 @@ def learning_plots(summary: Summary) -> Iterator[Plot]:
             yield Plot(name, f"Each cell's {y}, averaged over seeds.{which}", figure)
 
 
+def _trends(summary: Summary, y: str) -> Iterator[Plot]:
+    trends = [e for e in summary.effects if e.axis and e.comparison.seeds > 1]
+    for number, effect in enumerate(trends[:MAX_TRENDS], 1):
+        found, text = effect.comparison, summary.scoring.number
+        caption = (
+            f"{effect.change}: {text(found.difference, '+')} ± {text(found.margin)}, "
+            f"{effect.verdict}. The band holds the slopes within that margin."
+        )
+        if len(summary.axes) > 1:
+            caption += " Each dot is a cell, without the effects of the other axes."
+        yield Plot(f"trend{number}", caption, _trend(effect, y))
+
+
+def _trend(effect: Effect, y: str) -> Figure:
+    assert effect.axis
+    figure, axes = figures.new_axes(effect.axis.label, y)
+    levels, scores = zip(*effect.points, strict=True)
+    distinct = list(dict.fromkeys(levels))
+    places, scale = _place(axes, distinct), positions(distinct)
+    x = np.array([scale[level] for level in levels])
+    along = np.sort([x.min(), x.mean(), x.max()])
+    shown = np.exp(along) if axes.get_xscale() == "log" else along
+    share, found = (along - x.mean()) / np.ptp(x), effect.comparison
+    line, colour = (
+        fmean(scores) + found.difference * share,
+        RED if found.differs else DARK,
+    )
+    band = line - found.margin * share, line + found.margin * share
+    axes.fill_between(shown, *band, color=colour, alpha=0.15, linewidth=0)
+    axes.plot(shown, line, color=colour)
+    axes.plot([places[level] for level in levels], scores, "o", color=DARK)
+    return figure
+
+
 def _views(
     summary: Summary, name: str, y: str, measure: Measure, caption: str
 ) -> list[Plot]:
     axes, cells = summary.axes, [cell for cell in summary.cells if measure(cell)]
     plots = []
     if len(axes) == 2:
-        text = "The default is outlined. The shades span the scores, however close."
-        text = caption if name == "paper" else text
-        plots.append(Plot(f"{name}-grid", text, _grid(summary, y, measure)))
-    along = next((axis for axis in reversed(axes) if _numbers(axis.levels)), None)
+        text = (
+            "The default is outlined. A cell is coloured only if it differs by more "
+            "than its margin: blue if it is higher, and red if lower."
+        )
+        grid = _grid(summary, y, measure, is_ours=name != "paper")
+        plots.append(Plot(f"{name}-grid", caption if name == "paper" else text, grid))
+    along = next((axis for axis in reversed(axes) if level_numbers(axis.levels)), None)
     others = [axis for axis in axes if axis is not along]
     if along and len(axes) < 3 and all(len(a.levels) <= len(COLOURS) for a in others):
         caption += " The default is circled." * any(c.is_default for c in cells)
@@ -134,13 +185,25 @@ def _curves(
     return figure
 
 
-def _grid(summary: Summary, y: str, measure: Measure) -> Figure:
+def _grid(summary: Summary, y: str, measure: Measure, *, is_ours: bool) -> Figure:
     down, across = summary.axes
     means = [found.mean if (found := measure(c)) else math.nan for c in summary.cells]
     values = np.reshape(means, (len(down.levels), len(across.levels)))
     figure, axes = figures.new_axes(across.label, down.label)
-    mesh = axes.pcolormesh(values, cmap="Blues")
-    figure.colorbar(mesh, label=y).outline.set_visible(False)
+    signs = [
+        np.sign(gap.difference) if is_ours and gap and gap.differs else 0
+        for gap in (cell.comparison for cell in summary.cells)
+    ]
+    shades = ListedColormap(["#f3bd92", "#f1f3f5", "#a3cfe9"])
+    axes.pcolormesh(
+        np.reshape(signs, values.shape),
+        cmap=shades,
+        vmin=-1,
+        vmax=1,
+        edgecolors="white",
+        linewidth=min(1, 20 / max(values.shape)),
+    )
+    axes.set_title(label(y, 50), size=9.5)
     for axis, entry in ((axes.xaxis, across), (axes.yaxis, down)):
         ticks = range(0, len(entry.levels), (len(entry.levels) - 1) // 7 + 1)
         width = 14 if entry is down else 36 // len(ticks)
@@ -153,19 +216,21 @@ def _grid(summary: Summary, y: str, measure: Measure) -> Figure:
     places = np.ndenumerate(values)
     for cell, ((row, column), value) in zip(summary.cells, places, strict=True):
         if cell.is_default:
-            box = Rectangle((column, row), 1, 1, fill=False, color=RED, linewidth=2)
+            box = Rectangle(
+                (column, row), 1, 1, fill=False, color="black", linewidth=1.5
+            )
             axes.add_patch(box).set_clip_on(False)
         if has_room:
-            text = "–" if math.isnan(value) else f"{value:.2f}"
-            colour = "white" if np.asarray(mesh.norm(value)) > 0.6 else "black"
+            text = summary.scoring.number(value) if is_ours else f"{value:.2f}"
+            text = "–" if math.isnan(value) else text
             centre = (column + 0.5, row + 0.5)
-            axes.text(*centre, text, ha="center", va="center", color=colour, size=8.5)
+            axes.text(*centre, text, ha="center", va="center", size=8.5)
     return figure
 
 
 def _differences(summary: Summary) -> Iterator[Plot]:
     rows = [
-        (_short(cell), gap, (gap - margin, gap + margin), RED if real else BLUE)
+        (_short(cell), gap, (gap - margin, gap + margin), RED if real else DARK)
         for cell in summary.cells
         if (found := cell.comparison) and found.seeds > 1
         for gap, margin, real in [(found.difference, found.margin, found.differs)]
@@ -175,7 +240,7 @@ def _differences(summary: Summary) -> Iterator[Plot]:
             f"Each cell minus {wording.reference(summary)}, paired by seed and by "
             "photo. A bar that misses zero (red) is a real difference."
         )
-        figure = figures.intervals("difference (points)", rows, zero=True)
+        figure = figures.intervals(f"difference in {summary.metric}", rows, zero=True)
         yield Plot("differences", caption, figure)
 
 
@@ -211,11 +276,10 @@ def _scatter(
 
 def _place(axes: Axes, levels: Sequence[str]) -> dict[str, float]:
     """Set up the x axis, and return where each level lies on it."""
-    numbers = _numbers(levels)
+    numbers = level_numbers(levels)
     places = dict(zip(levels, numbers or range(len(levels)), strict=True))
     ordered = sorted(levels, key=places.__getitem__)
-    middle, largest = places[ordered[len(ordered) // 2]], places[ordered[-1]]
-    if numbers and min(numbers) > 0 and largest > 4 * middle:
+    if numbers and on_log_scale(numbers):
         axes.set_xscale("log")
         axes.minorticks_off()
         axes.xaxis.set_major_formatter("{x:g}")
@@ -226,12 +290,6 @@ def _place(axes: Axes, levels: Sequence[str]) -> dict[str, float]:
         width = 48 // len(ticks)
         axes.set_xticks([places[t] for t in ticks], [label(t, width) for t in ticks])
     return places
-
-
-def _numbers(levels: Sequence[str]) -> list[float]:
-    """The levels as numbers, if there are several and all are."""
-    numbers = [n for n in map(as_number, levels) if isinstance(n, float)]
-    return numbers if len(numbers) == len(levels) > 1 else []
 
 
 def _other_score(key: str) -> Measure:

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -33,9 +32,6 @@ def upload(root: Path, *, dry_run: bool = False) -> bool:
         if _unsent(folder) and not _is_training(folder)
     ]
     views = [folder for folder in folders if _has_new_view(folder)]
-    if views and not find_spec("wandb_workspaces"):
-        print("For a saved workspace too: pip install wandb-workspaces")
-        views = []
     print(f"To upload: {len(waiting)} runs, {len(views)} workspaces.", flush=True)
     if dry_run:
         print("".join(f"  {folder}\n" for folder in waiting), end="")

@@ -1,61 +1,110 @@
 """Says in plain sentences what a sweep shows, and what it cannot."""
 
 import statistics
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fgvc_lightning.report.results import Effect, Summary
 from fgvc_lightning.runs import overlap
 
-if TYPE_CHECKING:
-    from fgvc_lightning.report.summary import Summary
+MAX_LISTED = 6
 
 
-def verdict(summary: "Summary") -> str:
-    return " ".join(filter(None, (_differences(summary), _choice(summary))))
+def verdict(summary: Summary) -> str:
+    """One paragraph a line: the effects, the paper, and then single cells."""
+    papers = [_agreement(summary, e) for e in summary.effects if e.is_paper]
+    cells = " ".join(filter(None, (_differences(summary), _choice(summary))))
+    if all(found.seeds == 1 for found in summary.comparisons):
+        return cells
+    return "\n".join(filter(None, (_effects(summary), *papers, cells)))
 
 
-def reference(summary: "Summary") -> str:
+def _effects(summary: Summary) -> str:
+    effects = [effect for effect in summary.effects if not effect.is_paper]
+    number = summary.scoring.number
+    if len(effects) > MAX_LISTED:
+        effects.sort(key=lambda effect: not effect.comparison.differs)
+    sentences = [
+        f"{effect.change}: {number(effect.comparison.difference, '+')} ± "
+        f"{number(effect.comparison.margin)}, {effect.verdict}."
+        for effect in effects[:MAX_LISTED]
+    ]
+    sentences += ["The others are in effects.csv."] if effects[MAX_LISTED:] else []
+    return " ".join([f"Effects on {summary.metric}.", *sentences]) if effects else ""
+
+
+def _agreement(summary: Summary, effect: Effect) -> str:
+    slope, manifest = effect.comparison, summary.manifest
+    partly = slope.margin < slope.difference < 1 - slope.margin
+    ours = "; ".join(dict.fromkeys(_setting(run.result) for run in summary.runs))
+    theirs = manifest.paper_setting or "an unnamed setting"
+    single = "one run" in theirs or not manifest.paper_setting
+    return (
+        f"Against the paper{effect.change}: {effect.verdict}. Ours shows "
+        f"{round(slope.difference, 2) + 0.0:.2f} ± {slope.margin:.2f} of the "
+        "published pattern, where 1 is all of it and 0 is "
+        f"none{', so it shows a part' if partly else ''}. Ours is {ours}; the paper's "
+        f"is {theirs.removesuffix(', one run')}. "
+        + (
+            "The published cells are single runs, so some of their pattern is luck."
+            if single
+            else "The published cells are taken as exact, though single runs are not."
+        )
+    )
+
+
+def reference(summary: Summary) -> str:
     """What the cells are compared with."""
     return "its reference" if any(c.against for c in summary.cells) else "the default"
 
 
-def _differences(summary: "Summary") -> str:
+def _differences(summary: Summary) -> str:
     compared = [(c.name, c.comparison) for c in summary.cells if c.comparison]
     if not compared:
         return ""
+    number, unit = summary.scoring.number, summary.scoring.unit
     repeated = [(name, found) for name, found in compared if found.seeds > 1]
     if not repeated:
         margin = statistics.median(found.margin for _, found in compared)
         return (
-            "One seed cannot show whether a difference is real: use --seeds 3 or more. "
-            f"The choice of test photos alone hides differences under {margin:.1f} "
-            "points."
+            "One seed cannot show whether a difference is real: use --seeds 3 or "
+            "more. The choice of test photos alone hides differences under "
+            f"{number(margin)}{unit}."
         )
     real = [(name, found) for name, found in repeated if found.differs]
     unseen = [found for _, found in repeated if not found.differs]
     sentence = f"No cell differs from {reference(summary)}"
     if real:
-        listed = "; ".join(f"{n} ({found.difference:+.2f})" for n, found in real[:6])
+        listed = "; ".join(
+            f"{n} ({number(found.difference, '+')})" for n, found in real[:MAX_LISTED]
+        )
         verb = "differs" if len(real) == 1 else "differ"
         sentence = f"{len(real)} of {len(compared)} cells {verb} from "
         sentence += f"{reference(summary).replace('its', 'their')}: "
-        sentence += listed + " and more" * (len(real) > 6)
+        sentence += listed + " and more" * (len(real) > MAX_LISTED)
     if not unseen:
         return f"{sentence}."
     margin = statistics.median(found.margin for found in unseen)
     seeds = statistics.mode(found.seeds for found in unseen)
     return (
-        f"{sentence}{'. D' if real else '; d'}ifferences under about {margin:.1f} "
-        f"points cannot be seen with {seeds} seeds and these test photos."
+        f"{sentence}{'. D' if real else '; d'}ifferences under about "
+        f"{number(margin)}{unit} cannot be seen with {seeds} seeds and these test "
+        "photos."
     )
 
 
-def _choice(summary: "Summary") -> str:
+def _choice(summary: Summary) -> str:
     if winner := summary.winner:
         sentence = f"Best on validation photos: {winner.name} ({winner.validation:.2f})"
         if summary.manifest.search:
             return f"{sentence}. Only this trial was tested."
         found = winner.comparison
-        if found and found.differs and found.difference > 0 and not winner.against:
+        sign = -1 if summary.scoring.is_loss else int(summary.scoring.is_built_in)
+        if (
+            found
+            and found.differs
+            and sign * found.difference > 0
+            and not winner.against
+        ):
             return f"{sentence}, and the test photos confirm that it beats the default."
         return f"{sentence}, a lead that may be luck."
     if summary.runs and all(cell.validation is None for cell in summary.cells):
@@ -63,7 +112,7 @@ def _choice(summary: "Summary") -> str:
     return ""
 
 
-def notes(summary: "Summary") -> list[str]:
+def notes(summary: Summary) -> list[str]:
     """What a reader must know beside the table: protocol, source, missing cells."""
     manifest, lines = summary.manifest, []
     protocols = (_protocol(run.result) for run in summary.runs)
@@ -77,10 +126,18 @@ def notes(summary: "Summary") -> list[str]:
     lines += filter(
         None, dict.fromkeys(overlap(run.result["data"]) for run in summary.runs)
     )
-    if any(cell.paper is not None for cell in summary.cells):
-        source = "; ".join(filter(None, (manifest.source, manifest.paper_setting)))
+    lines += _likeness(summary)
+    if summary.scoring.is_loss:
+        halves = any(run.result.get("calibrated_on") == "test" for run in summary.runs)
         lines.append(
-            f"Paper: as published, in its own setting ({source or 'unnamed'})."
+            "Lower is better. Each run's probabilities are calibrated by one "
+            "temperature, fitted "
+            + (
+                "for each half of the test photos on the other half where training "
+                "held none out."
+                if halves
+                else "on photos that training held out."
+            )
         )
     for status in ("failed", "absent", "skipped"):
         reasons: dict[str, list[str]] = {}
@@ -93,11 +150,38 @@ def notes(summary: "Summary") -> list[str]:
     return lines + manifest.notes
 
 
-def _protocol(result: dict[str, Any]) -> str:
-    config, data = result["config"], result["data"]
+def _likeness(summary: Summary) -> list[str]:
+    """A flat table may only mean that its cells hardly moved apart."""
+    shares = [c.disagreement for c in summary.cells if c.disagreement is not None]
+    if not (shares and summary.scoring.in_percent):
+        return []
+    configs = (run.result["config"]["model"]["init_args"] for run in summary.runs)
+    probed = all(config.get("probe") for config in configs)
+    return [
+        f"A cell and {reference(summary)} typically score differently on "
+        f"{statistics.median(shares):.1%} of the test photos."
+        + (
+            " All heads start from a linear probe, so this is all that their "
+            "training changed."
+            if probed
+            else ""
+        )
+    ]
+
+
+def _setting(result: dict[str, Any]) -> str:
+    config = result["config"]
+    model = config["model"]["init_args"]
     return (
-        f"{config['model']['init_args']['backbone']} at {config['data']['image_size']} "
-        f"px on {data['kind']} data with {len(result['classes'])} classes "
-        f"({data['counts']['train']:,} training and {data['counts']['test']:,} test "
-        f"photos), max_epochs {config['trainer']['max_epochs']}"
+        f"{result['data']['kind']} data with {len(result['classes'])} classes, "
+        f"{'frozen ' if model.get('freeze_backbone') else ''}{model['backbone']} at "
+        f"{config['data']['image_size']} px"
+    )
+
+
+def _protocol(result: dict[str, Any]) -> str:
+    counts = result["data"]["counts"]
+    return (
+        f"{_setting(result)}, {counts['train']:,} training and {counts['test']:,} test "
+        f"photos, max_epochs {result['config']['trainer']['max_epochs']}"
     )

@@ -333,10 +333,6 @@ class Classifier(LightningModule):
 
     def _finish_pass(self, split: str) -> None:
         self.scores = self.scorer.finish()
-        if math.isnan(self.scores.metrics["loss"]):
-            raise DivergedError(
-                f"the model's {split} scores are not numbers; try a lower model.lr"
-            )
         self.scores.metrics.update(self.own_metrics(self.scores.correct))
         named = {
             f"{split}/{name}": value for name, value in self.scores.metrics.items()

@@ -11,7 +11,8 @@ from torchmetrics.classification import MulticlassAccuracy
 from torchmetrics.functional.classification import binary_calibration_error
 
 from fgvc_lightning.data.samples import Batch
-from fgvc_lightning.training.calibration import fit_temperature
+from fgvc_lightning.errors import DivergedError
+from fgvc_lightning.training.calibration import Temperatures
 
 OUTPUT = "output"
 
@@ -27,6 +28,8 @@ class Scores:
     confidence: Tensor
     correct: dict[str, Tensor]  # By head.
     temperature: float
+    ranks: Tensor  # Of the label among the classes, from 1.
+    temperatures: Temperatures
 
 
 class Scorer:
@@ -56,19 +59,28 @@ class Scorer:
         row = {f"head/{name}": scores.argmax(-1) for name, scores in heads.items()}
         row["index"], row["label"] = batch.indices, batch.labels
         row["loss"] = F.cross_entropy(logits, batch.labels, reduction="none")
-        row["raw_confidence"] = _confidence(logits, 1)
-        if self.temperature is None:
-            row["logits"] = logits
-        else:
-            row["confidence"] = _confidence(logits, self.temperature)
+        row["summary"] = Temperatures.summarise(logits, batch.labels)
+        own = logits.gather(1, batch.labels[:, None])
+        earlier = (
+            torch.arange(logits.shape[1], device=own.device) < batch.labels[:, None]
+        )
+        # A tie goes to the first class, as in `argmax`.
+        row["rank"] = 1 + ((logits > own) | (logits == own) & earlier).sum(1)
         self.rows.append(row)
 
     def finish(self) -> Scores:
         photos = gather_photos(self.rows)
         labels, temperature = photos["label"], self.temperature
-        if temperature is None:
-            temperature = fit_temperature(photos["logits"], labels)
-            photos["confidence"] = _confidence(photos["logits"], temperature)
+        if photos["loss"].isnan().any():
+            raise DivergedError(
+                "the model's scores are not numbers; try a lower model.lr"
+            )
+        temperatures = Temperatures(photos["summary"])
+        temperature = temperature or temperatures.fit()
+        confidence, raw = (
+            torch.from_numpy(temperatures.confidence(t)).float()
+            for t in (temperature, 1)
+        )
         correct = {
             key.removeprefix("head/"): predicted == labels
             for key, predicted in photos.items()
@@ -81,10 +93,8 @@ class Scorer:
             **self.top_k.compute(),
             "balanced": recall[support > 0].mean(),
             "loss": photos["loss"].mean(),
-            "ece": binary_calibration_error(photos["confidence"], right),
-            "ece_uncalibrated": binary_calibration_error(
-                photos["raw_confidence"], right
-            ),
+            "ece": binary_calibration_error(confidence, right),
+            "ece_uncalibrated": binary_calibration_error(raw, right),
         }
         for name in sorted(correct.keys() - {OUTPUT}):
             metrics[f"head/{name}"] = correct[name].double().mean()
@@ -93,9 +103,11 @@ class Scorer:
             photos["index"],
             labels,
             photos[f"head/{OUTPUT}"],
-            photos["confidence"],
+            confidence,
             correct,
             temperature,
+            photos["rank"],
+            temperatures,
         )
 
 
@@ -108,10 +120,6 @@ def gather_photos(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     photos = _join(shards)
     order = photos["index"].argsort()
     return {key: values[order] for key, values in photos.items()}
-
-
-def _confidence(logits: Tensor, temperature: float) -> Tensor:
-    return (logits / temperature).softmax(-1).amax(-1)
 
 
 def _join(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:

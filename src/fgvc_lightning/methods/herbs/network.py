@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.tokens import random_scores
+from fgvc_lightning.backbones.tokens import RandomScores, fixed_scores
 from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
 from fgvc_lightning.methods.herbs.functional import (
@@ -119,7 +119,8 @@ class HERBSHead(nn.Module):
             self.combiner = Combiner(sum(counts), width, num_classes)
         self.shortcut = Shortcut(shapes, num_classes) if shortcut else None
         if selector == "random":
-            self.register_buffer("fixed_noise", torch.rand(shapes[0].tokens))
+            self.register_buffer("fixed_noise", fixed_scores(shapes[0].tokens))
+            self.random_scores = RandomScores()
 
     def start_quickly(self) -> None:
         for module in self.modules():
@@ -179,7 +180,7 @@ class HERBSHead(nn.Module):
         batch, tokens, _ = class_maps.shape
         if self.selector == "random":
             fixed = self.get_buffer("fixed_noise")[:tokens]
-            score = random_scores(fixed, batch, training=self.training)
+            score = self.random_scores(fixed, batch, training=self.training)
         else:
             score = token_confidence(class_maps.detach(), selector=self.selector)
         return score.topk(count).indices

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.kernels import attention, linear
-from fgvc_lightning.backbones.tokens import random_scores, take_tokens
+from fgvc_lightning.backbones.tokens import RandomScores, fixed_scores, take_tokens
 from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.errors import require
 from fgvc_lightning.methods.sfinet import functional
@@ -50,7 +50,8 @@ class FeatureFilter(nn.Module):
         self.settings = settings
         self.classifier = nn.Linear(shape.channels, num_classes)
         if settings.noise_score == "random":
-            self.register_buffer("fixed_noise", torch.rand(shape.tokens))
+            self.register_buffer("fixed_noise", fixed_scores(shape.tokens))
+            self.random_scores = RandomScores()
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return the `(B, S', C)` kept tokens and their `(B, N)` logits, Eq. (6)."""
@@ -81,7 +82,9 @@ class FeatureFilter(nn.Module):
             return functional.mean_class_score(tokens, weight, bias)
         if self.settings.noise_score == "max":
             return linear(tokens, weight, bias).amax(-1)
-        return random_scores(self.fixed_noise, tokens.shape[0], training=self.training)
+        return self.random_scores(
+            self.fixed_noise, tokens.shape[0], training=self.training
+        )
 
 
 class Reassembly(nn.Module):
@@ -159,8 +162,10 @@ class Reconstitution(nn.Module):
         self.reassembly = Reassembly(width)
         self.attention_norm = nn.LayerNorm(width)
         self.attention = TalkingHeads(width, heads)
-        self.graph = nn.ModuleList(GraphLayer(total, width) for _ in range(depth))
+        # In this order, the layers that all depths have start from the same weights.
+        self.graph = nn.ModuleList([GraphLayer(total, width)][:depth])
         self.classifier = nn.Linear(width, num_classes)
+        self.graph.extend(GraphLayer(total, width) for _ in range(depth - 1))
         with torch.no_grad():
             self.classifier.weight *= 0.1  # The correction starts small.
 
