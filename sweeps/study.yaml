@@ -15,13 +15,13 @@ axes:
         data.augment: false
   method:
     choices:
-      Baseline: {model: Baseline}
-      SFI-Net: {model: SFINet}
-      SFI-Net, random masks: {model: SFINet, model.gamma1: 0, model.noise_score: random}
-      HERBS: {model: HERBS}
-      HERBS, random selector: {model: HERBS, model.selector: random}
-      HERBS, λ_d = 0: {model: HERBS, model.lambda_d: 0}
-      HERBS, no refinement: {model: HERBS, model.lambda_r: 0}
+      Baseline: {model: Baseline, model.probe: false}
+      SFI-Net: {model: SFINet, model.probe: false}
+      SFI-Net, random masks: {model: SFINet, model.gamma1: 0, model.noise_score: random, model.probe: false}
+      HERBS: {model: HERBS, model.probe: false}
+      HERBS, random selector: {model: HERBS, model.selector: random, model.probe: false}
+      HERBS, λ_d = 0: {model: HERBS, model.lambda_d: 0, model.probe: false}
+      HERBS, no refinement: {model: HERBS, model.lambda_r: 0, model.probe: false}
       Baseline from a probe: {model: Baseline, model.probe: true, model.head_lr_factor: 1}
       SFI-Net from a probe: {model: SFINet, model.probe: true, model.head_lr_factor: 1}
       HERBS from a probe: {model: HERBS, model.probe: true, model.head_lr_factor: 1}

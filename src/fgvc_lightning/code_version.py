@@ -34,7 +34,7 @@ CORE = {
 RELEASED = {
     "pixels": (1, "e8bf79c3f266"),
     "backbones": (1, "ea7685c9be31"),
-    "training": (1, "cb5e849e5550"),
+    "training": (1, "3482ca51d933"),
     "baseline": (1, "f9ff9bd1d4d2"),
     "herbs": (1, "1940633a7532"),
     "sfinet": (1, "0aac5fcc3550"),

@@ -51,6 +51,7 @@ class Manifest(BaseModel):
     cells: list[CellEntry] = []
     failures: dict[str, str] = {}  # run id -> cause
     notes: list[str] = []
+    margin: float | None = None  # What --margin asked for.
     metric: str = ""  # The per-photo score in the table, unless it is the runs' own.
     # The model that `fast` chose, by what it was chosen for. It is never chosen again.
     sizes: dict[str, dict] = {}

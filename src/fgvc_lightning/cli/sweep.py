@@ -87,7 +87,7 @@ def _prepare_table(each: "Sweep", arguments: argparse.Namespace) -> None:
     from fgvc_lightning.report.summary import summarise
 
     plan, metric = each.plan, Metric.typed(arguments.metric or "")
-    plan.manifest.metric = metric.name
+    plan.manifest.metric, plan.manifest.margin = metric.name, arguments.margin
     if not (metric.name or arguments.margin):
         return
     summary = summarise(plan.folder, plan.manifest)

@@ -66,8 +66,10 @@ def resolve(
     layers = ["generated" if edition == "2" else "generated_in_edition_1"]
     layers = layers if settings.get("data.root") is None else []
     config = parse(*layers)
-    if config["model"]["freeze_backbone"] and edition == "2":
-        config = parse(*layers, "frozen")
+    can_probe = method.start_from is not Classifier.start_from and edition == "2"
+    if config["model"]["freeze_backbone"] and can_probe:
+        probed = parse(*layers, "frozen")
+        config = probed if probed["model"]["probe"] else config
     for key, most in method.capped_defaults.items():
         if config["model"].get(key, most) is None:
             config["model"][key] = _at_most_the_classes(most, config["data"])

@@ -16,16 +16,17 @@ methods:
 # Applied on top when there is no --data.root, so that the demo needs no network.
 generated:
   model: {backbone: tiny_resnet_drawn, lr: 1.0e-3, head_lr_factor: 20}
-  data: {image_size: 64, generated_test_photos: 3000}
+  data: {image_size: 64, generated_test_photos: 2000}
   trainer: {max_epochs: 3}
   methods:
     SFINet: {width: 32, heads: 2}
     HERBS: {width: 32}
-# Applied on top when the backbone is frozen. At higher rates, runs that differ in one
-# setting drift apart, and score lower.
+# Applied on top when the backbone is frozen, unless the head cannot or may not start
+# from a probe. From random weights, cells score lower and drift apart.
 frozen:
+  model: {probe: true, lr: 2.0e-4, head_lr_factor: 1}
   methods:
-    SFINet: {lr: 7.5e-5}
+    HERBS: {head_lr_factor: 1}
 # In place of both, for the runs and sweeps that release 0.1.0 began.
 generated_in_edition_1:
   model: {backbone: tiny_resnet, lr: 5.0e-3, head_lr_factor: 1}

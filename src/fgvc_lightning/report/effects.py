@@ -61,7 +61,7 @@ def _effects(summary: Summary, cells: list[Cell], groups: int) -> Iterator[Effec
     cells = [cell for cell in cells if seeds <= cell.seeds]
     credit, risk = (
         np.stack([cell.credit(seeds) for cell in cells]),
-        stats.ALPHA / groups,
+        summary.risk / groups,
     )
     fixed = [a.name for a in summary.axes if len({c.at[a.name] for c in cells}) == 1]
     shared = ", ".join(cells[0].at[name] for name in fixed) if groups > 1 else ""

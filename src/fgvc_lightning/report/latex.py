@@ -138,6 +138,6 @@ def _width(text: str) -> float:
 
 def _cell(text: str) -> str:
     if score := _SCORE.fullmatch(text):
-        mark = {"*": "$^*$", "†": r"$^\dagger$", None: ""}[score[3]]
-        return rf"${score[1]}{{\pm}}{score[2]}${mark}"
+        mark = {"*": "^*", "†": r"^\dagger", None: ""}[score[3]]
+        return rf"${score[1]}{{\pm}}{score[2]}{mark}$"
     return escape(text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}...")

@@ -44,9 +44,9 @@ class Rule(NamedTuple):
         level, evened = np.maximum(pooled, usual), variances - luck + usual
         # These weights gave the most power in simulations; `multiplier` keeps any safe.
         # A reference weighs more, because its noise enters every comparison.
-        total = 1.5 * (evened[..., own] - 1.5 * level).clip(0)
-        total += 2.5 * (evened[..., reference] - 1.25 * level).clip(0)
-        total += 0.6 * (evened.max(-1, keepdims=True) - 4 * level).clip(0)
+        total = 3.1 * (evened[..., own] - 3 * level).clip(0)
+        total += 5.2 * (evened[..., reference] - 1.8 * level).clip(0)
+        total += 0.8 * (evened.max(-1, keepdims=True) - 6.4 * level).clip(0)
         total += 2 * (pooled - self.known * usual).clip(0)
         return self.multiplier**2 * total / seeds
 
@@ -71,7 +71,9 @@ def unshared(scores: np.ndarray) -> np.ndarray:
 @cache
 def rule_for(shape: Shape, seeds: int, risk: float) -> Rule:
     small = _shrunk(shape)
-    rule = _calibrate(small, min(seeds, _MOST_SEEDS), risk)
+    # The rest of a table's risk is left for its trends.
+    share = 0.95 if sum(shape) > 1 else 1
+    rule = _calibrate(small, min(seeds, _MOST_SEEDS), share * risk)
     more = photo_quantile(sum(shape), risk) / photo_quantile(sum(small), risk)
     return rule._replace(multiplier=more * rule.multiplier)
 
@@ -94,7 +96,7 @@ def _calibrate(shape: Shape, seeds: int, risk: float) -> Rule:
     own, reference = _positions(shape)
     luck = np.ones(len(own) + len(shape), np.float32)
     photos = photo_quantile(len(own), risk) ** 2 * 2 / seeds
-    needs: dict[float, float] = dict.fromkeys((0, 0.2, 0.45, 0.7, 1), 0.0)
+    needs: dict[float, float] = dict.fromkeys((0, 0.25, 0.55, 1), 0.0)
     for extra in _patterns(shape):
         means, variances = _draw(shape, seeds, np.hypot(1, extra))
         errors = (means[:, own] - means[:, reference]) ** 2 - photos
@@ -118,7 +120,7 @@ def _patterns(shape: Shape) -> Iterator[np.ndarray]:
     first = np.concatenate([np.unique(reference), own])
     counts = np.unique(np.geomspace(1, len(first), 4).round().astype(int))
     for order, count, usual, ratio in itertools.product(
-        (first, first[::-1]), counts, (0, 1.5), (1.5, 3, 6, 50)
+        (first, first[::-1]), counts, (0, 1.5, 4), (1.5, 2.5, 5, 50)
     ):
         extra = np.full(len(first), usual, np.float32)
         extra[order[:count]] = ratio * np.hypot(1, usual)

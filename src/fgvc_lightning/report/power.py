@@ -42,7 +42,7 @@ def outlook(summary: Summary, photos: int) -> str:
         "default will be about"
     )
     if noise := _noise(summary):
-        margin = stats.forecast(shape, seeds, photos, noise, summary.step)
+        margin = stats.forecast(shape, seeds, photos, noise, summary.step, summary.risk)
         return f"{start} {scoring.number(margin)}{scoring.unit}, by its finished runs."
     usual = {
         case: stats.Noise(0, share * stats.POINTS**2 / photos, 0)
@@ -74,7 +74,9 @@ def require_reachable(summary: Summary, photos: int, margin: float) -> None:
         shape, f"--margin needs cells to compare, and {summary.manifest.name} has none"
     )
     if summary.scoring.in_percent:
-        floor = stats.forecast(shape, None, photos, stats.Noise(0, 0, 0))
+        floor = stats.forecast(
+            shape, None, photos, stats.Noise(0, 0, 0), risk=summary.risk
+        )
         require(
             floor < margin,
             f"--margin {margin:g}: the {photos:,} test photos are too few. However "
@@ -102,7 +104,7 @@ def next_seeds(summary: Summary, margin: float) -> tuple[int | None, str]:
     photos = min(len(run.credit) for run in summary.runs)
 
     def expected(count: int | None) -> float:
-        return stats.forecast(shape, count, photos, noise, summary.step)
+        return stats.forecast(shape, count, photos, noise, summary.step, summary.risk)
 
     if expected(None) >= margin:
         return None, (

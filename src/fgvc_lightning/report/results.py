@@ -107,6 +107,11 @@ class Summary:
         return self.manifest.axes
 
     @property
+    def risk(self) -> float:
+        """Stopping when the noise looks low favours luck, so it gets half the risk."""
+        return stats.ALPHA / 2 if self.manifest.margin else stats.ALPHA
+
+    @property
     def runs(self) -> list[TestedRun]:
         return [run for cell in self.cells for run in cell.runs]
 

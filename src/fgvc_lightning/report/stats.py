@@ -113,6 +113,7 @@ def compare(
     references: Sequence[Hashable] = (),
     *,
     step: float = POINTS,
+    risk: float = ALPHA,
 ) -> list[Comparison]:
     """Judge several differences of credit, with at most 5% risk of any false alarm.
 
@@ -123,6 +124,7 @@ def compare(
         references: Equal for the cells that share a reference and their seeds. By
             default all do.
         step: What one photo can gain or lose.
+        risk: The chance that any margin misses its true difference.
     """
     by_seeds: dict[int, dict[Hashable, list[int]]] = defaultdict(
         lambda: defaultdict(list)
@@ -136,7 +138,7 @@ def compare(
         blocks = [
             np.stack([differences[i] for i in group]) for group in groups.values()
         ]
-        judged = _compare_blocks(blocks, ALPHA * len(order) / len(differences), step)
+        judged = _compare_blocks(blocks, risk * len(order) / len(differences), step)
         found |= dict(zip(order, judged, strict=True))
     return [found[index] for index in range(len(differences))]
 
@@ -158,31 +160,39 @@ def effects(
     quantile, found = photo_quantile(comparisons, risk, photos), []
     if seeds > 1:
         rule = multipliers.rule_for((comparisons,), seeds, risk)
-        variance, luck = (float(part.mean()) for part in _cell_variances(credit))
+        variances, lucks = _cell_variances(credit)
+        variance, luck = float(variances.mean()), float(lucks.mean())
+        unstable = (variances - lucks + luck - 3 * max(variance, luck)).clip(0)
     for row in weights:
         summed, size = np.tensordot(row, credit, 1), _size(row)
         square = quantile**2 * (_by_photo(summed) + size * _phantom(photos, step))
         if seeds > 1:
             pooled = 2 * size * max(variance - rule.known * luck, 0)
-            # An unstable cell, or a trend that varies with the seed, shows only here.
+            # A trend that varies with the seed shows only here.
             own = _noise(summed).extra - 2 * size * max(variance - luck, 0)
             total = pooled + 2 * max(len(weights), 1.25) * max(own, 0)
+            total += 8 * float((row**2 * unstable).max())
             square += rule.multiplier**2 * total / seeds
         found.append(Comparison(float(summed.mean()), float(square**0.5), seeds))
     return found
 
 
 def forecast(
-    shape: Shape, seeds: int | None, photos: int, noise: Noise, step: float = POINTS
+    shape: Shape,
+    seeds: int | None,
+    photos: int,
+    noise: Noise,
+    step: float = POINTS,
+    risk: float = ALPHA,
 ) -> float:
     """The usual margin in a table of this shape and noise. None is endless seeds."""
     variance = (
         noise.photos + _phantom(photos, step) + (noise.luck / seeds if seeds else 0)
     )
-    square = photo_quantile(sum(shape), ALPHA, photos) ** 2 * variance
+    square = photo_quantile(sum(shape), risk, photos) ** 2 * variance
     if seeds and seeds > 1:
         per_cell = noise.luck / 2, noise.extra / 2
-        square += multipliers.usual_seed_square(shape, seeds, ALPHA, *per_cell)
+        square += multipliers.usual_seed_square(shape, seeds, risk, *per_cell)
     return float(square**0.5)
 
 

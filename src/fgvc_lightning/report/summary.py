@@ -43,15 +43,22 @@ def load_summary(folder: Path, metric: str | None = None) -> Summary:
 def summarise(folder: Path, manifest: Manifest) -> Summary:
     """Read and compare the runs that `manifest` lists."""
     cells = [_load_cell(folder, manifest, entry) for entry in manifest.cells]
-    summary = Summary(folder, manifest, cells, Metric.typed(manifest.metric or "top1"))
+    summary = analyse(
+        Summary(folder, manifest, cells, Metric.typed(manifest.metric or "top1"))
+    )
+    summary.winner = _winner(summary)
+    summary.verdict = wording.verdict(summary)
+    summary.notes = wording.notes(summary)
+    return summary
+
+
+def analyse(summary: Summary) -> Summary:
+    """Fill in the intervals, comparisons and effects from the runs' credit."""
     if summary.runs:
         summary.step = summary.scoring.step(summary.runs[0].credit)
     _add_intervals(summary)
     _add_comparisons(summary)
-    summary.effects = [] if manifest.search else find_effects(summary)
-    summary.winner = _winner(summary)
-    summary.verdict = wording.verdict(summary)
-    summary.notes = wording.notes(summary)
+    summary.effects = [] if summary.manifest.search else find_effects(summary)
     return summary
 
 
@@ -85,7 +92,7 @@ def _add_comparisons(summary: Summary) -> None:
             cell.disagreement = float((differences[-1] != 0).mean())
             references.append((entry.reference, seeds))
             compared.append(cell)
-    found = stats.compare(differences, references, step=summary.step)
+    found = stats.compare(differences, references, step=summary.step, risk=summary.risk)
     for cell, comparison in zip(compared, found, strict=True):
         cell.comparison = comparison
 

@@ -155,18 +155,22 @@ def _likeness(summary: Summary) -> list[str]:
     shares = [c.disagreement for c in summary.cells if c.disagreement is not None]
     if not (shares and summary.scoring.in_percent):
         return []
-    configs = (run.result["config"]["model"]["init_args"] for run in summary.runs)
-    probed = all(config.get("probe") for config in configs)
-    return [
+    lines = [
         f"A cell and {reference(summary)} typically score differently on "
         f"{statistics.median(shares):.1%} of the test photos."
-        + (
-            " All heads start from a linear probe, so this is all that their "
-            "training changed."
-            if probed
-            else ""
-        )
     ]
+    scores = [run.result["metrics"] for run in summary.runs]
+    if probed := [each for each in scores if "test/head/probe" in each]:
+        before, after = (
+            100 * statistics.fmean(each[key] for each in probed)
+            for key in ("test/head/probe", "test/top1")
+        )
+        lines.append(
+            f"{'The' if probed == scores else 'Some'} heads start from a linear "
+            f"probe. Training took their top-1 from the probe's {before:.2f} to "
+            f"{after:.2f}, on average."
+        )
+    return lines
 
 
 def _setting(result: dict[str, Any]) -> str:

@@ -315,7 +315,14 @@ class Classifier(LightningModule):
     def validation_step(self, batch: Batch) -> None:
         # In float32, so that rounding never ties a prediction to its batch or device.
         with torch.autocast(self.device.type, enabled=False):
-            self.scorer.update(self.head_logits(self.backbone(batch.images)), batch)
+            stages = self.backbone(batch.images)
+            heads = self.head_logits(stages)
+            if probe := self.record.get("probe"):
+                means = stages[-1].mean(1)
+                heads["probe"] = nn.functional.linear(
+                    means, *(p.to(means) for p in probe)
+                )
+            self.scorer.update(heads, batch)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_pass("val")

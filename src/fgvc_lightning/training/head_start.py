@@ -21,7 +21,10 @@ def start_from_probes(model: "Classifier", data: FGVCDataModule) -> None:
     with trainer.precision_plugin.forward_context():
         means, labels = stage_means(model.backbone, batches, progress=shown)
     probes = [fit_probe(stage, labels, model.num_classes) for stage in means]
-    model.start_from(trainer.strategy.broadcast(probes))
+    probes = trainer.strategy.broadcast(probes)
+    model.start_from(probes)
+    if model.backbone.frozen:  # Scored as a head, to show what training added to it.
+        model.record["probe"] = [probes[-1].weight.detach(), probes[-1].bias.detach()]
 
     if model.backbone.frozen and not data.samples("val"):
         photos = zip(data.samples("train"), data.digests("train"), strict=True)
