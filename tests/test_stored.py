@@ -88,7 +88,10 @@ def test_a_sweep_reports_and_has_nothing_to_train(stored, fgvc):
     done = fgvc("sweep", "methods.yaml", "--data.root=cub")
 
     assert "3 runs, 0 to do" in done.stdout
-    assert read_csv(Path("results/methods/table.csv")) == table
+    for old, new in zip(
+        table, read_csv(Path("results/methods/table.csv")), strict=True
+    ):
+        assert old.items() <= new.items()
 
 
 def test_revision_1_still_gives_the_same_numbers(stored, fgvc):

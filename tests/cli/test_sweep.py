@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import kills
-from fgvc_lightning import HERBS
+from fgvc_lightning import HERBS, load_summary
 from fgvc_lightning.ablation import launch, spec
 from fgvc_lightning.ablation.plan import Plan
 from fgvc_lightning.cli import engine
@@ -215,3 +215,46 @@ def test_a_subclass_has_its_bases_recipe_and_preset(preset):
 
     assert own.pop("model")["init_args"] == base.pop("model")["init_args"]
     assert own == base
+
+
+def test_any_per_photo_score_makes_the_table_without_training(tmp_path, capsys):
+    def column(name):
+        return [row[name] for row in read_csv(folder / "table.csv")]
+
+    folder, options = (
+        tmp_path / "sfinet-components",
+        [*GENERATED, "--tracking.mode=disabled"],
+    )
+    assert sweep(folder.name, tmp_path, *options) == 0
+    runs = load_summary(folder).runs
+    sizes = list(map(int, column("parameters")))
+    assert (
+        sizes == sorted(sizes)
+        and float(column("gmac")[-1]) > float(column("gmac")[0]) > 0
+    )
+
+    assert sweep(folder.name, tmp_path, *options, "--metric", "top-3") == 0
+    assert "0 to do" in capsys.readouterr().out
+    stated = [100 * run.result["metrics"]["test/top3"] for run in runs]
+    assert list(map(float, column("mean"))) == pytest.approx(stated, abs=1e-3)
+
+    assert main(["report", str(folder), "--metric", "log-loss"]) == 0
+    assert column("metric") == ["log_loss"] * 4 and 0 < float(column("mean")[0]) < 3
+    assert "Lower is better" in (folder / "report.html").read_text()
+    assert main(["report", str(folder), "--metric", "logs"]) == 2
+    assert "choose from top1" in capsys.readouterr().err
+
+
+def test_a_sweep_keeps_the_preset_that_it_began_with(tmp_path, capsys):
+    options = [*GENERATED, "--model.k=3", "--tracking.mode=disabled"]
+    assert sweep("k", tmp_path, *options, "--preset_edition=1") == 0
+    for path in [tmp_path / "k/sweep.json", *tmp_path.glob("runs/*/config.yaml")]:
+        text = path.read_text().replace(" --preset_edition 1", "")
+        path.write_text(text.replace("preset_edition: 1\n", ""))
+    (tmp_path / "k/.fgvc-files").unlink()
+    (tmp_path / "k/effects.csv").unlink()
+    capsys.readouterr()
+
+    assert sweep("k", tmp_path, *options) == 0
+
+    assert "0 to do" in capsys.readouterr().out

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fgvc_lightning import load_model
+from fgvc_lightning import HERBS, SFINet, load_model
 from fgvc_lightning.experiment import recipes
 from fgvc_lightning.experiment.config import import_method
 from fgvc_lightning.training.checkpoint import save_model
@@ -121,3 +121,24 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(method):
     torch.testing.assert_close(model.backbone.state_dict(), before, rtol=0, atol=0)
     assert all(parameter.grad is None for parameter in model.backbone.parameters())
     assert all(parameter.grad is not None for parameter in model.head.parameters())
+
+
+@pytest.mark.parametrize(
+    ("method", "setting"),
+    [
+        (SFINet, {"gcn_depth": 3}),
+        (SFINet, {"noise_score": "random"}),
+        (HERBS, {"selector": "random"}),
+    ],
+)
+def test_cells_of_one_seed_share_their_weights_and_dropout(method, setting):
+    states, draws = [], []
+    for settings in ({}, setting):
+        model = small(method, **settings)
+        states.append({key: value.clone() for key, value in model.state_dict().items()})
+        torch.manual_seed(1)
+        total_loss(model, *photos(4))
+        draws.append(torch.rand(1))
+
+    assert all(torch.equal(value, states[1][key]) for key, value in states[0].items())
+    assert draws[0] == draws[1]

@@ -33,6 +33,8 @@ def test_one_summary_run_holds_the_latest_table(tmp_path):
     assert (part.run.run_group, part.run.job_type) == ("sweep", "summary")
     summary, (row,) = load_summary(folder), part.rows
     assert part.summary["verdict"] == summary.verdict
+    effects = json.loads((part.files / row["sweep/effects.path"]).read_text())
+    assert [values[0] for values in effects["data"]] == ["k", "paper"]
     table = json.loads((part.files / row["sweep/table.path"]).read_text())
     assert table["columns"][:6] == ["k", "runs", "mean", "low", "high", "paper"]
     for values, cell in zip(table["data"], summary.cells, strict=True):
@@ -60,7 +62,13 @@ def test_sync_sends_a_sweeps_runs_and_workspace_once(server, tmp_path, capfd):
         assert len(server.requests) == requests
     (view,) = server.views
     assert (view["entityName"], view["projectName"]) == ("team", "birds")
-    for wanted in (stored_id(folder), stored_id(done), "train/filter", "sweep/score"):
+    for wanted in (
+        stored_id(folder),
+        stored_id(done),
+        "train/filter",
+        "sweep/score",
+        "sweep/effects",
+    ):
         assert wanted in view["spec"]
     assert stored_id(other) not in view["spec"]
 

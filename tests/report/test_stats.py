@@ -70,5 +70,19 @@ def test_a_pair_spends_its_whole_risk():
 
 
 def test_a_real_difference_is_found():
-    found = simulate("15 cells, alike", seeds=5, photos=400, repeats=50, gain=20)
-    assert found.detected > 0.9
+    found = simulate("15 cells, alike", seeds=3, photos=500, repeats=200, gain=10)
+    assert found.detected > 0.8
+
+
+def test_adding_seeds_until_the_margin_is_small_keeps_the_rate():
+    assert simulate("two cells", 3, 300, repeats=300, margin=10).alarms <= 0.075
+
+
+def test_cell_intervals_leave_out_what_a_seeds_cells_share():
+    rng = np.random.default_rng(0)
+    skill = np.array([0.5, 0.7, 0.9])[:, None]
+    table = 100.0 * (rng.random((4, 3, 2000)) < skill)
+
+    for cell, found in zip(table, stats.paired_intervals(table), strict=True):
+        assert found.mean == cell.mean()
+        assert 0 < found.margin < 6 < 40 < stats.interval(cell).margin

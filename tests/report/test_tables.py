@@ -3,9 +3,13 @@ import subprocess
 
 import pytest
 
+from fgvc_lightning.ablation import spec as specs
 from fgvc_lightning.errors import UserError
-from fgvc_lightning.report import latex
+from fgvc_lightning.files import read_csv
+from fgvc_lightning.report import latex, tables
+from fgvc_lightning.report.layout import Layout
 from fgvc_lightning.report.summary import load_summary
+from tests.report.fake_sweeps import write_sweep
 from tests.sweeping import SKILLS, run, table, write_spec
 from tests.toy_engine import write_run
 
@@ -22,14 +26,16 @@ def swept(tmp_path):
     return sweep
 
 
-def compile_latex(folder, text):
+def compile_latex(folder, text, preamble=""):
     if shutil.which("pdflatex") is None:
         pytest.skip("pdflatex is not installed")
-    document = f"\\documentclass{{article}}\\begin{{document}}\n{text}\\end{{document}}"
+    document = rf"\documentclass{{article}}{preamble}\begin{{document}}{text}"
+    document += r"\end{document}"
     (folder / "paper.tex").write_text(document, encoding="ascii")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 def test_a_real_difference_is_named_and_the_csv_has_the_numbers(swept):
@@ -37,18 +43,21 @@ def test_a_real_difference_is_named_and_the_csv_has_the_numbers(swept):
     assert list(low)[:6] == ["skill", "runs", "mean", "low", "high", "paper"]
     assert float(low["low"]) < float(low["mean"]) < float(low["high"]) < 50
     assert (low["differs"], low["paper"], default["paper"]) == ("True", "", "92.64")
-    assert summary.verdict.startswith(
-        "1 of 1 cells differs from the default: skill = 0.3"
-    )
+    assert "1 of 1 cells differs from the default: skill = 0.3" in summary.verdict
+    (effect,) = read_csv(summary.folder / "effects.csv")
+    assert effect == {
+        "effect": "skill",
+        "estimate": low["difference"].removeprefix("-"),
+        "margin": low["margin"],
+        "verdict": "higher",
+    }
     text = (summary.folder / "table.md").read_text()
     assert "(demo)" in text and "in its own setting (CUB, Swin-L)" in text
 
 
 def test_equal_cells_get_the_smallest_visible_difference(swept):
     summary, _ = swept(axes={"tag": {"key": "model.tag", "values": ["a", "b", "c"]}})
-    assert summary.verdict.startswith(
-        "No cell differs from the default; differences under"
-    )
+    assert "No cell differs from the default; differences under" in summary.verdict
     assert "cannot be seen with 3 seeds" in summary.verdict
 
 
@@ -106,5 +115,25 @@ def test_latex_compiles_for_every_character_and_a_long_table(tmp_path):
     rows = [[character, character * 2] for character in characters]
     rows.append(["鳥" * 5000, "x" * 5000])
     compile_latex(
-        tmp_path, latex.table("鳥" * 5000, ["[", "*"], rows, ["鳥" * 9000] * 99)
+        tmp_path,
+        latex.table("鳥" * 5000, "鳥}%", Layout(["[", "*"], rows, "鳥" * 9000)),
     )
+
+
+@pytest.mark.parametrize("name", specs.packaged())
+def test_each_packaged_table_fits_a_column_and_a_terminal(tmp_path, name):
+    axes = specs.load(specs.find(name)).axes
+    levels = {axis.label or key: list(axis.levels()) for key, axis in axes.items()}
+    summary = load_summary(write_sweep(tmp_path, levels, seeds=3, paper=True))
+    if any(axis.choices for axis in axes.values()):
+        for index, cell in enumerate(summary.cells):
+            cell.parameters, cell.gmac = 195_000_000 + index, 104.0 + index
+
+    tables.write_tables(summary)
+
+    text = (summary.folder / "table.tex").read_text()
+    assert r"\label{tab:sweep}" in text and r"\label{tab:sweep-published}" in text
+    assert "90.10" not in text.partition(r"\end{table")[0]
+    assert "table*" not in text and "differs from the default;" not in text
+    assert "Overfull \\hbox" not in compile_latex(tmp_path, text, r"\textwidth=237pt")
+    assert max(map(len, tables.terminal(summary).splitlines())) <= 100

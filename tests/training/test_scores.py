@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from fgvc_lightning.data.samples import Batch
-from fgvc_lightning.training.calibration import fit_temperature
+from fgvc_lightning.training.calibration import Temperatures, fit_temperature
 from fgvc_lightning.training.groups import score_groups
 from fgvc_lightning.training.losses import gradient_shares
 from fgvc_lightning.training.optim import Optimisation
@@ -32,6 +32,7 @@ def test_scores_match_a_count_by_hand_whatever_the_batches():
     assert scores.metrics["loss"] == pytest.approx(F.cross_entropy(logits, labels))
     assert torch.equal(scores.predicted, logits.argmax(1))
     torch.testing.assert_close(scores.confidence, (logits / 2).softmax(1).amax(1))
+    assert torch.equal(scores.ranks, ranks + 1)
 
 
 @pytest.mark.parametrize("temperature", [0.3, 1, 9])
@@ -86,3 +87,24 @@ def test_the_rate_rises_then_falls_on_a_cosine():
 
     for step, factor in {0: 0.5, 1: 1, 2: 1, 6: 0.5, 10: 0}.items():
         assert rates[step] == pytest.approx([factor, factor / 10])
+
+
+@pytest.mark.parametrize("scale", [0.05, 1, 30])
+def test_a_pass_gives_exact_losses_without_keeping_its_logits(scale):
+    torch.manual_seed(0)
+    honest = 3 * torch.randn(400, 50)
+    logits, labels = scale * honest, honest.softmax(1).multinomial(1)[:, 0]
+
+    found = Temperatures(Temperatures.summarise(logits, labels))
+
+    best = fit_temperature(logits, labels)
+    assert found.fit() == pytest.approx(best, rel=2e-3)
+    probabilities = (logits.double() / best).softmax(1)
+    log_loss = -probabilities[range(400), labels].log()
+    brier = (probabilities - F.one_hot(labels, 50)).square().sum(1)
+    assert found.losses(best) == pytest.approx(
+        torch.stack([log_loss, brier]).numpy(), abs=1e-3
+    )
+    assert found.cross_fitted_losses()[0].mean() == pytest.approx(
+        log_loss.mean().item(), rel=0.02
+    )

@@ -68,7 +68,7 @@ def table(title: str, name: str, layout: Layout) -> str:
     columns, width = _columns(layout)
     kind = "table" if width <= COLUMN_POINTS else "table*"
     label = re.sub(r"[^A-Za-z0-9-]+", "-", name)
-    legend = escape(layout.legend[:400])
+    legend = _cut(layout.legend, 400)
     pages = []
     for first in range(0, max(len(layout.rows), 1), ROWS_A_PAGE):
         rows = [layout.header, *layout.rows[first : first + ROWS_A_PAGE]]
@@ -140,4 +140,9 @@ def _cell(text: str) -> str:
     if score := _SCORE.fullmatch(text):
         mark = {"*": "^*", "†": r"^\dagger", None: ""}[score[3]]
         return rf"${score[1]}{{\pm}}{score[2]}{mark}$"
-    return escape(text if len(text) <= MAX_CELL else f"{text[:MAX_CELL]}...")
+    return _cut(text, MAX_CELL)
+
+
+def _cut(text: str, limit: int) -> str:
+    kept = text[: limit if len(escape(text[:limit])) < 3 * limit else limit // 4]
+    return escape(text if kept == text else f"{kept}...")

@@ -72,7 +72,7 @@ def unshared(scores: np.ndarray) -> np.ndarray:
 def rule_for(shape: Shape, seeds: int, risk: float) -> Rule:
     small = _shrunk(shape)
     # The rest of a table's risk is left for its trends.
-    share = 0.95 if sum(shape) > 1 else 1
+    share = 0.9 if sum(shape) > 1 else 1
     rule = _calibrate(small, min(seeds, _MOST_SEEDS), share * risk)
     more = photo_quantile(sum(shape), risk) / photo_quantile(sum(small), risk)
     return rule._replace(multiplier=more * rule.multiplier)
@@ -120,7 +120,7 @@ def _patterns(shape: Shape) -> Iterator[np.ndarray]:
     first = np.concatenate([np.unique(reference), own])
     counts = np.unique(np.geomspace(1, len(first), 4).round().astype(int))
     for order, count, usual, ratio in itertools.product(
-        (first, first[::-1]), counts, (0, 1.5, 4), (1.5, 2.5, 5, 50)
+        (first, first[::-1]), counts, (0, 1.5, 4), (2, 3.5, 6, 50)
     ):
         extra = np.full(len(first), usual, np.float32)
         extra[order[:count]] = ratio * np.hypot(1, usual)

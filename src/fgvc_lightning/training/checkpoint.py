@@ -111,7 +111,7 @@ def changed_code(model: "Classifier") -> str:
         return ""
     now = code_version.versions(method_modules(type(model)), ["pixels", "backbones"])
     then = model.record.get("code", {})
-    parts = {*now, *then} - {"training", "callbacks", "final_validation"}
+    parts = {*now, *then} & {*code_version.RELEASED, "own"} - {"training"}
     changed = sorted(part for part in parts if now.get(part) != then.get(part))
     return (
         f"This model was trained by other code ({', '.join(changed)})"
