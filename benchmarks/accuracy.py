@@ -22,8 +22,8 @@ from PIL import Image
 from benchmarks.common import command_seconds, show
 from benchmarks.step import DEVICE
 from fgvc_lightning.data.layouts import read_dataset
-from fgvc_lightning.experiment.config import resolve
 from fgvc_lightning.experiment.hardware import default_precision, mixed_precision
+from fgvc_lightning.experiment.resolve import resolve
 from fgvc_lightning.runs import RunFolder
 
 PROBE = "vit_small_patch14_dinov2.lvd142m"

@@ -3,14 +3,15 @@
 import random
 from pathlib import Path
 
-from fgvc_lightning.cli.engine import *  # noqa: F403
+from fgvc_lightning.experiment.engine import *  # noqa: F403
 from fgvc_lightning.files import write_csv
-from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder
+from fgvc_lightning.records import RunConfig
+from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder
 
 PHOTOS = 5794
 
 
-def train(config: Config, folder: Path, test: bool, threads: int) -> None:
+def train(config: RunConfig, folder: Path, test: bool, threads: int) -> None:
     run, luck = RunFolder(folder), random.Random(folder.name)
     answers = luck.choices("ab", (9, 1), k=PHOTOS)
     rows = ((f"{i}.jpg", "a", answer, 1) for i, answer in enumerate(answers))

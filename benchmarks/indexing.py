@@ -19,8 +19,8 @@ import numpy as np
 from PIL import Image
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.file_hashes import SETTLED_NS
 from fgvc_lightning.data.layouts import read_dataset
-from fgvc_lightning.data.memory import SETTLED_NS
 from fgvc_lightning.files import write_csv
 
 PER_CLASS = 100

@@ -59,7 +59,9 @@ def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Ste
                 terms = LITERAL[method](model, stages, labels)[1]
             else:
                 terms = model.loss_terms(stages, labels)
-        loss = sum(model.loss_weights[name] * term for name, term in terms.items())
+        loss = sum(
+            model.loss_weights.get(name, 1) * term for name, term in terms.items()
+        )
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from fgvc_lightning.ablation import launch
-from fgvc_lightning.cli import engine
 from fgvc_lightning.cli.sweep import ENGINE
+from fgvc_lightning.experiment import engine
 
 TRIAL = ["--model=SFINet", "--trainer.max_epochs=1", "--data.generated_per_class=8"]
 

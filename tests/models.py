@@ -18,6 +18,18 @@ QUICK = [
     *("--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"),
     "--data.generated_test_photos=0",
 ]
+QUIET_TRAINER = {
+    "accelerator": "cpu",
+    **dict.fromkeys(
+        (
+            "logger",
+            "enable_checkpointing",
+            "enable_progress_bar",
+            "enable_model_summary",
+        ),
+        False,
+    ),
+}
 
 # timm reads this name when a model is registered.
 default_cfgs = generate_default_cfgs(
@@ -65,8 +77,8 @@ def with_fast_kernels(model):
 
 
 def total_loss(model, images, labels):
-    terms = model.loss_terms(model.backbone(images), labels)
-    return sum(model.loss_weights[name] * term for name, term in terms.items())
+    terms = model.image_losses(images, labels)
+    return sum(model.loss_weights.get(name, 1) * term for name, term in terms.items())
 
 
 def run(*arguments, code=0):

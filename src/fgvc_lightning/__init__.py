@@ -7,14 +7,16 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `fgvc --help` does not wait for torch.
 _PUBLIC = {
+    "Backbone": "backbones.adapter",
     "Baseline": "methods.baseline.module",
+    "Classifier": "training.classifier",
     "FGVCDataModule": "data.datamodule",
     "HERBS": "methods.herbs.module",
     "Heatmaps": "inference.heatmaps",
     "Predictor": "inference.predict",
     "SFINet": "methods.sfinet.module",
     "export_onnx": "inference.export",
-    "load_model": "training.checkpoint",
+    "load_model": "training.loading",
     "load_summary": "report.summary",
     "object_coverage": "inference.coverage",
 }

@@ -19,25 +19,21 @@ CORE = {
     "pixels": ["data/decoding.py", "data/rendering.py", "data/transforms.py"],
     "backbones": ["backbones/*.py"],
     "training": [
-        *("data/datamodule.py", "data/loading.py", "training/batchnorm.py"),
-        *(
-            "training/calibration.py",
-            "training/classifier.py",
-            "training/head_start.py",
-        ),
-        *("training/optim.py", "training/overflow.py", "training/probe.py"),
-        "training/scores.py",
+        *("data/datamodule.py", "data/loading.py", "experiment/callbacks.py"),
+        *(f"training/{name}.py" for name in ("batchnorm", "calibration", "classifier")),
+        *(f"training/{name}.py" for name in ("optim", "probe", "scores", "targets")),
+        "training/callbacks/*.py",
     ],
 }
 # Part: its revision, and its hash. After an edit, a test gives the new hash. Raise the
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
-    "pixels": (1, "e8bf79c3f266"),
-    "backbones": (1, "ea7685c9be31"),
-    "training": (1, "3482ca51d933"),
-    "baseline": (1, "f9ff9bd1d4d2"),
-    "herbs": (1, "1940633a7532"),
-    "sfinet": (1, "0aac5fcc3550"),
+    "pixels": (1, "148dd1911a68"),
+    "backbones": (1, "d353389cfbb3"),
+    "training": (1, "62c3f7f9d055"),
+    "baseline": (1, "4b2e66e808ee"),
+    "herbs": (1, "1d3a63101fa1"),
+    "sfinet": (1, "302e9c3217d1"),
 }
 
 

@@ -5,18 +5,17 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import read_csv, read_yaml, write_text
+from fgvc_lightning.records import RunConfig
 
 FORMAT = 1
 # Rises when a preset changes. A run or sweep keeps the edition that it began with.
 PRESET_EDITION = 2
 PREDICTION_COLUMNS = ("path", "label", "predicted", "confidence")
-
-# Resolved settings as plain data, in the shape of config.yaml.
-Config = dict[str, Any]
+PAGE, FIGURES = "report.html", "figures"  # In a sweep's folder too.
 
 
 def require_known_format(found: object, source: Path) -> None:
@@ -108,7 +107,7 @@ class RunFolder:
         require_known_format(found, self.result)
         return result
 
-    def read_config(self) -> Config | None:
+    def read_config(self) -> RunConfig | None:
         """The settings of a run that has begun to train here."""
         if not (
             self.config.is_file() and (self.checkpoint.exists() or self.result.exists())
@@ -117,7 +116,7 @@ class RunFolder:
         config = read_yaml(self.config)
         if not {"format", "preset", "model", "data"} <= config.keys():
             return None
-        return {"preset_edition": 1, **config}
+        return cast(RunConfig, {"preset_edition": 1, **config})
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps({"format": FORMAT, **result}, indent=2))

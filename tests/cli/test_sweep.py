@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from benchmarks import kills
-from fgvc_lightning import HERBS, load_summary
+from fgvc_lightning import HERBS, load_model, load_summary
 from fgvc_lightning.ablation import launch, spec
 from fgvc_lightning.ablation.plan import Plan
-from fgvc_lightning.cli import engine
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.errors import UserError
+from fgvc_lightning.experiment import engine
 from fgvc_lightning.files import read_csv
 from tests import fakes
 
@@ -228,6 +228,8 @@ def test_any_per_photo_score_makes_the_table_without_training(tmp_path, capsys):
     assert sweep(folder.name, tmp_path, *options) == 0
     runs = load_summary(folder).runs
     sizes = list(map(int, column("parameters")))
+    kept = load_model(runs[0].folder.checkpoint)
+    assert sizes[0] == sum(parameter.numel() for parameter in kept.parameters())
     assert (
         sizes == sorted(sizes)
         and float(column("gmac")[-1]) > float(column("gmac")[0]) > 0

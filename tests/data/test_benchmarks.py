@@ -6,8 +6,8 @@ import pytest
 from scipy.io import loadmat
 
 from fgvc_lightning.data.datamodule import FGVCDataModule
-from fgvc_lightning.data.groups import read_groups
 from fgvc_lightning.data.layouts import read_dataset
+from fgvc_lightning.data.superclasses import read_superclasses
 from fgvc_lightning.errors import UserError
 from tests import fakes
 
@@ -104,16 +104,16 @@ def test_lists_saved_on_windows_read_the_same(tmp_path):
 
 def test_generic_classes(tmp_path):
     gulls = dict.fromkeys(fakes.BIRDS[1:], "Gull")
-    assert read_dataset(fakes.cub(tmp_path / "a")).groups == gulls
-    groups = read_dataset(fakes.nabirds(tmp_path / "b")).groups
+    assert read_dataset(fakes.cub(tmp_path / "a")).superclasses == gulls
+    groups = read_dataset(fakes.nabirds(tmp_path / "b")).superclasses
     assert list(groups.values()) == ["Ducks", "Ducks", "Hawks"]
 
 
 def test_a_users_own_generic_classes(tmp_path):
     file = fakes.write_lines(tmp_path / "g.csv", ["Group;Class", "sea;NA", "sea;007"])
-    assert read_groups(file, ["007", "NA", "x"]) == {"NA": "sea", "007": "sea"}
+    assert read_superclasses(file, ["007", "NA", "x"]) == {"NA": "sea", "007": "sea"}
     with pytest.raises(UserError, match="line 3: '007' is not a class"):
-        read_groups(file, ["7", "NA"])
+        read_superclasses(file, ["7", "NA"])
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_official_cub(official):
         "Sparrow": (112, 132), "Tern": (140, 146), "Vireo": (150, 156),
         "Warbler": (157, 181), "Woodpecker": (186, 191), "Wren": (192, 198),
     }  # fmt: skip
-    assert index.groups == {
+    assert index.superclasses == {
         name: group
         for group, (first, last) in table_iv.items()
         for name in index.class_names[first : last + 1]
@@ -155,8 +155,8 @@ def test_official_nabirds(official):
     root = official("nabirds")
     fakes.placeholders(root / "images" / f for f in second_column(root / "images.txt"))
     index = assert_official(root, "nabirds", (555, 23929, 24633))
-    assert index.groups["Mallard (Breeding male)"] == "Ducks, Geese, and Swans"
-    assert len(index.groups) == 555 and "Birds" not in index.groups.values()
+    assert index.superclasses["Mallard (Breeding male)"] == "Ducks, Geese, and Swans"
+    assert len(index.superclasses) == 555 and "Birds" not in index.superclasses.values()
 
 
 def test_official_cars(official):

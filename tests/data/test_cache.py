@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fgvc_lightning.data import memory, transforms
+from fgvc_lightning.data import file_hashes, transforms
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError
 from tests import fakes
@@ -52,13 +52,13 @@ def test_the_cache_gives_the_same_pixels_without_decoding(make, tmp_path, monkey
 
 
 def test_a_change_that_keeps_size_and_date_is_noticed(make, monkeypatch):
-    monkeypatch.setattr(memory, "SETTLED_NS", 0)
+    monkeypatch.setattr(file_hashes, "SETTLED_NS", 0)
     path = make().samples("test")[0].path
     fakes.picture(1).save(path, "BMP")
     old, status = path.read_bytes(), path.stat()
     fingerprint, shown = make().fingerprint(["test"]), pixels(make())
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "_file_digest", forbid)
+        patch.setattr(file_hashes, "_file_digest", forbid)
         assert make().fingerprint(["test"]) == fingerprint
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         path.write_bytes(old[:100] + bytes(len(old) - 100))
@@ -127,7 +127,7 @@ def zero_a_block(path):
 
 @pytest.mark.parametrize("generated", [False, True])
 def test_every_damaged_cache_file_is_made_again(make, generated, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "SETTLED_NS", 0)
+    monkeypatch.setattr(file_hashes, "SETTLED_NS", 0)
     if generated:
         cache = str(tmp_path / "cache")
         make = partial(

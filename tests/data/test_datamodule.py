@@ -209,7 +209,7 @@ def test_generated_birds_repeat_and_survive_every_crop(tmp_path):
         )
         for folder in (tmp_path / "a", tmp_path / "b")
     )
-    assert (one.kind, one.num_classes, one.groups) == ("generated", 3, {})
+    assert (one.kind, one.num_classes, one.superclasses) == ("generated", 3, {})
     assert [len(one.samples(split)) for split in ("train", "test")] == [12, 6]
     assert one.fingerprint(["train", "test"]) == other.fingerprint(["train", "test"])
     assert one.val_dataloader() == []

@@ -4,8 +4,8 @@ import yaml
 
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.experiment.checks import check
-from fgvc_lightning.experiment.config import resolve
 from fgvc_lightning.experiment.identity import defining_settings, forget_data, run_id
+from fgvc_lightning.experiment.resolve import resolve
 from tests import fakes
 from tests.models import QUICK, run
 

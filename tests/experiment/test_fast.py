@@ -7,13 +7,13 @@ from fgvc_lightning import FGVCDataModule, load_model
 from fgvc_lightning.ablation.plan import Plan
 from fgvc_lightning.ablation.spec import Spec
 from fgvc_lightning.backbones.adapter import Backbone
-from fgvc_lightning.cli import engine
 from fgvc_lightning.errors import UserError
-from fgvc_lightning.experiment import sizing
-from fgvc_lightning.experiment.config import resolve
+from fgvc_lightning.experiment import engine, sizing
 from fgvc_lightning.experiment.folder import write_config
+from fgvc_lightning.experiment.resolve import resolve
 from fgvc_lightning.runs import RunFolder
-from fgvc_lightning.training import classifier, speed
+from fgvc_lightning.training import classifier
+from fgvc_lightning.training.callbacks import device_tuning
 from tests.models import QUICK, run
 
 FAST = ["--preset=fast", "--trainer.accelerator=cpu", "--data.generated_per_class=8"]
@@ -224,7 +224,7 @@ def test_activations_are_recomputed_where_they_would_not_fit(
     free, expected, tmp_path, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(speed, "_free_bytes", lambda *_: free)
+    monkeypatch.setattr(device_tuning, "_free_bytes", lambda *_: free)
     monkeypatch.setattr(Backbone, "recompute_activations", lambda _: calls.append(1))
 
     fit(tmp_path, "Baseline", "--model.freeze_backbone=false")

@@ -9,8 +9,8 @@ from PIL import Image
 
 from fgvc_lightning import Heatmaps, Predictor
 from fgvc_lightning.inference import heatmaps
-from fgvc_lightning.inference.lettering import plain
-from fgvc_lightning.training.overlays import explain, overlay, sample_overlays
+from fgvc_lightning.inference.lettering import text_kwargs
+from fgvc_lightning.inference.overlays import explain, overlay, sample_overlays
 
 
 def texts(figure):
@@ -104,7 +104,7 @@ def test_names_are_drawn_as_text_in_any_script(checkpoint, photos):
         figure.savefig(io.BytesIO(), format="png")
     shown = [text.split("\n")[0] for text in texts(figure)[1:5]]
     assert shown == [*labels[:3], "\\U000e0fff\\udcff"]
-    assert len(plain(labels[2])["fontfamily"]) == 2
+    assert len(text_kwargs(labels[2])["fontfamily"]) == 2
 
 
 def test_grad_cam_of_a_linear_head_is_its_class_map(trained, photos):

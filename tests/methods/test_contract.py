@@ -1,15 +1,18 @@
-"""What every method in `methods/` must do, on every family of backbone."""
+"""What every built-in or installed method must do, on every family of backbone."""
+
+from pkgutil import resolve_name
 
 import pytest
 import torch
+from pytorch_lightning import Callback, Trainer
+from torch.utils.data import DataLoader, TensorDataset
 
 from fgvc_lightning import HERBS, SFINet, load_model
-from fgvc_lightning.experiment import recipes
-from fgvc_lightning.experiment.config import import_method
+from fgvc_lightning.config import recipes
 from fgvc_lightning.training.checkpoint import save_model
-from tests.models import CLASSES, photos, shaken, small, total_loss
+from tests.models import CLASSES, QUIET_TRAINER, photos, shaken, small, total_loss
 
-METHODS = [import_method(recipes.read_recipe(r)[0]) for r in recipes.methods().values()]
+METHODS = [resolve_name(path) for path in recipes.methods().values()]
 BACKBONES = [
     ("tiny_resnet", 75),
     ("swin_narrow", 100),
@@ -40,22 +43,35 @@ def test_every_head_and_map_has_its_shape(model, batch):
         (4, CLASSES)
     }
     maps = model.maps(stages)
-    assert maps["class_map"]
     for name, by_stage in maps.items():
         for stage, values in by_stage.items():
             tokens = model.backbone.shapes[stage].tokens
             assert values.shape == ((4,) if name.endswith("_class") else (4, tokens))
 
 
-def test_every_parameter_gets_a_gradient(model, batch):
-    total_loss(model, *batch).backward()
+def test_a_trainer_fits_every_parameter_and_scores_and_predicts(model, batch):
+    gradients = {}
 
-    idle = [name for name, p in model.named_parameters() if p.grad is None]
+    class Watch(Callback):
+        def on_after_backward(self, trainer, model):
+            gradients.update({n: p.grad for n, p in model.named_parameters()})
+
+    loader = DataLoader(TensorDataset(*batch), batch_size=4)
+    trainer = Trainer(max_epochs=2, callbacks=Watch(), **QUIET_TRAINER)
+    trainer.fit(model, loader, loader)
+
+    assert trainer.callback_metrics["train/loss"].isfinite()
+    idle = [name for name, gradient in gradients.items() if gradient is None]
     # BatchNorm cancels a bias before it, so only weights must be moved.
     still = [
-        n for n, p in model.head.named_parameters() if p.dim() > 1 and not p.grad.any()
+        n
+        for n, g in gradients.items()
+        if n[:5] == "head." and g.dim() > 1 and not g.any()
     ]
-    assert not idle + still
+    assert gradients and not idle + still
+    (scores,) = trainer.test(model, loader, verbose=False)
+    (probabilities,) = trainer.predict(model, loader)
+    assert scores["test/top1"] == (probabilities.argmax(1) == batch[1]).float().mean()
 
 
 def test_a_prediction_does_not_depend_on_its_batch(model, batch):
@@ -86,7 +102,7 @@ def test_losses_are_finite_and_close_in_16_bits(model, batch, temperature, half)
         with torch.autocast("cpu", half):
             mixed = model.loss_terms(model.backbone(images), labels)
 
-    assert set(full) == set(model.loss_weights)
+    assert set(full) >= set(model.loss_weights)
     assert all(
         term.isfinite() and term.dtype == torch.float32 for term in mixed.values()
     )

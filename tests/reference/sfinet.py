@@ -58,8 +58,41 @@ def reconstitute(sir, kept, adjacencies):
     return affine(sir.classifier, pooled)
 
 
+def run_as_printed(model, stages, labels):
+    """With nothing added: ambiguous tokens are zeroed, and only SIR predicts."""
+    settings, sir, by_stage, outputs = model.hparams, model.head.sir, [], []
+    for photo in zip(*stages, strict=True):
+        kept = []
+        for stage, x in zip(model.head.filters, photo, strict=True):
+            maps = affine(stage.classifier, x)
+            scores = ambiguity(maps, settings.k, settings.beta_high, settings.beta_low)
+            mask = scores.argsort().argsort() < round((1 - settings.gamma1) * len(x))
+            noise = (mask[:, None] * maps).mean(1)
+            # torch's choice among the zeros, which tie.
+            best = noise.topk(round((1 - settings.gamma2) * len(x))).indices
+            kept.append((mask[:, None] * x)[best.sort().values])
+        pairs = zip(model.head.filters, kept, strict=True)
+        by_stage.append(
+            torch.stack([affine(f.classifier, g.mean(0)) for f, g in pairs])
+        )
+        g = torch.cat(
+            [affine(p, x) for p, x in zip(sir.projections, kept, strict=True)]
+        )
+        o = talking_heads(sir.attention, reassemble(sir.reassembly, g))
+        for layer in sir.graph:
+            o = F.gelu(layer.edges @ o @ layer.linear.weight.T)
+        outputs.append(affine(sir.classifier, o.mean(0)))
+    logits = torch.stack(outputs)
+    return torch.softmax(logits, 1), {
+        "filter": sum(cross_entropy(z, labels) for z in torch.stack(by_stage, 1)),
+        "classification": cross_entropy(logits, labels),
+    }
+
+
 def run(model, stages, labels):
     """Return the model's probabilities and its loss terms."""
+    if model.hparams.as_printed:
+        return run_as_printed(model, stages, labels)
     filters, sir = model.head.filters, model.head.sir
     adjacencies = [
         torch.eye(len(edges), device=edges.device) + edges / len(edges) ** 0.5

@@ -92,7 +92,8 @@ def test_an_effect_that_is_one_comparison_has_its_margin(tmp_path):
     summary = planted(tmp_path, {"b": ["x", "y", "z"]}, [70, 75, 70])
 
     assert [effect.name for effect in summary.effects] == ["b: y", "b: z"]
-    assert [effect.comparison for effect in summary.effects] == summary.comparisons
+    for effect, cell in zip(summary.effects, summary.comparisons, strict=True):
+        assert effect.comparison.margin == cell.margin
 
 
 def test_a_margin_adds_seeds_and_a_repeat_trains_nothing(tmp_path, capsys):

@@ -16,7 +16,7 @@ from fgvc_lightning.report.details import exact_interval
 from fgvc_lightning.report.publish import publish
 from fgvc_lightning.report.summary import load_summary
 from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder
-from fgvc_lightning.training.groups import GroupScore
+from fgvc_lightning.training.superclass_scores import SuperclassScore
 from tests import fakes, toy_engine
 from tests.report.fake_sweeps import write_run, write_sweep
 
@@ -76,8 +76,8 @@ def run(tmp_path):
     for number, (name, *_) in enumerate(rows):
         fakes.photo(tmp_path / "photos" / name, number)
     write_csv(run.predictions, PREDICTION_COLUMNS, rows)
-    group = GroupScore(NAMES[0], 2, 10, 0.6, 0.58, 0)
-    write_csv(run.path / "groups.csv", GroupScore._fields, [group])
+    group = SuperclassScore(NAMES[0], 2, 10, 0.6, 0.58, 0)
+    write_csv(run.path / "groups.csv", SuperclassScore._fields, [group])
     result = run.read_result()
     result["metrics"]["test/top1"] = 0.6
     result["data"] |= {"test_root": str(tmp_path / "photos"), "counts": {"test": 10}}

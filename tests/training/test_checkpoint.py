@@ -1,6 +1,4 @@
 import errno
-import io
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,20 +7,27 @@ from fgvc_lightning.training.checkpoint import AtomicCheckpointIO
 
 
 @pytest.mark.parametrize("cause", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
-def test_a_broken_off_save_raises_its_cause_and_keeps_the_old_file(
+def test_the_old_file_stands_during_a_save_and_after_a_broken_one(
     cause, tmp_path, monkeypatch
 ):
-    class Failing(io.BytesIO):
-        def write(self, data):
-            if len(data) > 10_000:
-                raise cause
-            return super().write(data)
-
-    path = tmp_path / "last.ckpt"
+    path, save, during = tmp_path / "last.ckpt", torch.save, []
     path.write_text("old")
 
-    with monkeypatch.context() as patch, pytest.raises(type(cause)):
-        patch.setattr(Path, "open", lambda *_: Failing())
+    class Failing:
+        """Writes to the real file until the weights come."""
+
+        def __init__(self, stream):
+            self.stream, self.flush = stream, stream.flush
+
+        def write(self, data):
+            if len(data) > 10_000:
+                self.stream.flush()
+                during.append(path.read_bytes())
+                raise cause
+            return self.stream.write(data)
+
+    monkeypatch.setattr(torch, "save", lambda what, stream: save(what, Failing(stream)))
+    with pytest.raises(type(cause)):
         AtomicCheckpointIO().save_checkpoint({"weights": torch.zeros(9999)}, path)
 
-    assert path.read_text() == "old"
+    assert during == [b"old"] == [file.read_bytes() for file in tmp_path.iterdir()]

@@ -2,12 +2,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fgvc_lightning.data.samples import Batch
+from fgvc_lightning.training import optim
 from fgvc_lightning.training.calibration import Temperatures, fit_temperature
-from fgvc_lightning.training.groups import score_groups
-from fgvc_lightning.training.losses import gradient_shares
-from fgvc_lightning.training.optim import Optimisation
+from fgvc_lightning.training.callbacks.gradient_shares import gradient_shares
+from fgvc_lightning.training.options import Options
 from fgvc_lightning.training.scores import Scorer
+from fgvc_lightning.training.superclass_scores import score_superclasses
 
 
 def test_scores_match_a_count_by_hand_whatever_the_batches():
@@ -16,11 +16,9 @@ def test_scores_match_a_count_by_hand_whatever_the_batches():
         torch.randn(23, 7),
         torch.randint(5, (23,)),
     )  # Two classes are absent.
-    scorer = Scorer(7, temperature=2.0)
+    scorer = Scorer(2.0, {})
     for indices in torch.randperm(23).split(5):
-        scorer.update(
-            {"output": logits[indices]}, Batch(None, labels[indices], indices)
-        )
+        scorer.update({"output": logits[indices]}, labels[indices], indices)
 
     scores = scorer.finish()
 
@@ -60,7 +58,7 @@ def test_group_scores_match_a_count_by_hand():
     labels = ["herring", "herring", "ivory", "ivory", "arctic", "crow"]
     predicted = ["herring", "ivory", "ivory", "crow", "arctic", "arctic"]
 
-    assert score_groups(labels, predicted, groups) == [
+    assert score_superclasses(labels, predicted, groups) == [
         ("Gull", 2, 4, 0.5, pytest.approx((2 / 3 + 1 / 2) / 2), 1),
         ("Tern", 1, 1, 1.0, pytest.approx(2 / 3), 0),
     ]
@@ -69,17 +67,18 @@ def test_group_scores_match_a_count_by_hand():
 def test_gradient_shares_are_in_proportion_to_the_norms():
     stages = [torch.ones(4, requires_grad=True), torch.ones(9, requires_grad=True)]
 
-    shares = gradient_shares({"a": stages[0].sum(), "b": 2 * stages[1].sum()}, stages)
+    shares = gradient_shares(
+        {"a": stages[0].sum(), "b": 2 * stages[1].sum(), "c": torch.ones(())}, stages
+    )
 
-    assert shares == {"a": 0.25, "b": 0.75}
+    assert shares == {"a": 0.25, "b": 0.75, "c": 0}
 
 
 def test_the_rate_rises_then_falls_on_a_cosine():
-    settings = Optimisation("sgd", 0.1, 10, 0.9, False, 0, warmup=0.2)
-    optimizer = settings.build(
-        *[[torch.nn.Parameter(torch.ones(1))] for _ in "ab"], fused=True
-    )
-    schedule, rates = settings.schedule(optimizer, 10), []
+    model, options = torch.nn.Linear(1, 1), Options(lr=0.1, head_lr_factor=10)
+    groups = optim.parameter_groups(model, [model.bias], model, options)
+    optimizer = optim.build_optimizer(groups, options, fused=True)
+    schedule, rates = optim.cosine_schedule(optimizer, 10, warmup=0.2), []
     for _ in range(11):
         rates.append(schedule.get_last_lr())
         optimizer.step()

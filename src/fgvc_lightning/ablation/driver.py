@@ -26,7 +26,7 @@ class Queue(Protocol):
     def take(self) -> Run | None:
         """Claim a run, if one is free now."""
 
-    def is_hopeless(self, run: Run) -> bool:
+    def should_prune(self, run: Run) -> bool:
         """Whether to stop a run early."""
 
     def settle(self, run: Run, failure: str | None) -> None:
@@ -64,14 +64,14 @@ def drive(queue: Queue, engine: Engine, workers: Workers, title: str) -> None:
     def look_after(worker: int) -> None:
         job = jobs[worker]
         run, ended = job.run, job.trial.poll()
-        hopeless = queue.is_hopeless(run)
-        if not (ended or hopeless):
+        pruned = queue.should_prune(run)
+        if not (ended or pruned):
             return
         jobs.pop(worker).trial.stop()
-        if hopeless or run.is_done():
+        if pruned or run.is_done():
             queue.settle(run, None)
             if progress.disable:  # Without a terminal, lines stand in for the bar.
-                _say(f"{run.name}: {'pruned' if hopeless else 'done'}")
+                _say(f"{run.name}: {'pruned' if pruned else 'done'}")
             return
         failure = job.trial.failure or launch.Failure("ended without a result", 2)
         epochs = max(job.epochs, len(run.folder.read_history()))

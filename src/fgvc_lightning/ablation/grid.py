@@ -54,7 +54,7 @@ class GridQueue:
             return run
         return None
 
-    def is_hopeless(self, run: Run) -> bool:
+    def should_prune(self, run: Run) -> bool:
         return False  # A table needs every cell.
 
     def settle(self, run: Run, failure: str | None) -> None:

@@ -79,3 +79,8 @@ def read_manifest(folder: Path) -> Manifest:
 def run_folder(sweep_folder: Path, run_id: str) -> RunFolder:
     """Runs lie beside the sweeps' folders, so that all sweeps share them."""
     return RunFolder(sweep_folder.parent / "runs" / run_id)
+
+
+def sweep_runs(folder: Path) -> list[RunFolder]:
+    cells = read_manifest(folder).cells
+    return [run_folder(folder.resolve(), i) for c in cells for i in c.runs.values()]

@@ -5,23 +5,25 @@ import hashlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fgvc_lightning.ablation import axes
 from fgvc_lightning.ablation.engine import Engine, Size
 from fgvc_lightning.ablation.manifest import (
-    FILE_NAME,
     AxisEntry,
     CellEntry,
     Manifest,
     read_manifest,
     run_folder,
+    sweep_runs,
 )
 from fgvc_lightning.ablation.spec import Axis, Settings, Spec, as_text
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.runs import PRESET_EDITION, Config, RunFolder, score
+from fgvc_lightning.records import RunConfig, flatten
+from fgvc_lightning.runs import PRESET_EDITION, RunFolder, score
 
 SEARCH_VAL_FRACTION = 0.2
 
@@ -33,7 +35,7 @@ class Run:
     id: str
     name: str
     at: dict[str, str]
-    config: Config
+    config: RunConfig
     folder: RunFolder
     test: bool = True
     tried: dict[str, str] = field(default_factory=dict)  # Under `tune`.
@@ -42,9 +44,26 @@ class Run:
         return self.folder.is_tested() if self.test else self.folder.result.exists()
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """What a sweep's folder already holds: all that a plan learns from the disk."""
+
+    manifest: Manifest | None = None
+    config: RunConfig | None = None  # Of one of its runs.
+    result_of: Callable[[RunFolder], dict | None] = lambda folder: None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Earlier":
+        with suppress(UserError):
+            configs = (run.read_config() for run in sweep_runs(folder))
+            config = next(filter(None, configs), None)
+            return cls(read_manifest(folder), config, RunFolder.read_result)
+        return cls(result_of=RunFolder.read_result)
+
+
 @dataclass
 class Plan:
-    """A sweep as it was asked for. Making one writes nothing."""
+    """A sweep as it was asked for. It reads and writes no results."""
 
     spec: Spec
     folder: Path
@@ -52,6 +71,7 @@ class Plan:
     engine: Engine
     command: str = ""
     threads: int = 1
+    earlier: Earlier = field(default_factory=Earlier)
     runs: list[Run] = field(init=False, default_factory=list)
     # Under `tune`, the untested runs among which the cells choose.
     candidates: list[Run] = field(init=False, default_factory=list)
@@ -67,10 +87,17 @@ class Plan:
             seeds = [int(seed)]
         self._options_of: dict[str, set[str]] = {}
         self._used: set[str] = set()
-        self._resolved: dict[str, Config] = {}
+        self._resolved: dict[str, RunConfig] = {}
         self._sizes: dict[str, Size] = {}  # By `_size_key`.
-        sizes = self._recall(seeds)
-        self._usual = self._resolve(self._pick("preset", "data.root", "config"))
+        before, self._earlier = self.earlier.manifest, None
+        if before and _training_words(before.command) == _training_words(self.command):
+            ids = (i for c in before.cells for s, i in c.runs.items() if s in seeds)
+            self.earlier_runs = [run_folder(self.folder, run_id) for run_id in ids]
+            self._earlier = self.earlier.config
+        self._edition = (
+            self._earlier["preset_edition"] if self._earlier else PRESET_EDITION
+        )
+        self._usual = self._resolve(self._pick("preset", "data", "data.root", "config"))
         self.manifest = Manifest(
             name=self.folder.name,
             title=spec.title or self.folder.name,
@@ -82,7 +109,7 @@ class Plan:
             study=self.folder.name,
             seeds=seeds,
             axes=[],
-            sizes=sizes,
+            sizes=before.sizes if before else {},
             spec=spec.model_dump(mode="json", exclude_defaults=True),
         )
         if self._edition != PRESET_EDITION and self.manifest.preset == "demo":
@@ -106,23 +133,7 @@ class Plan:
             self._resolve(self._pick(key))  # Its error names the nearest option.
             raise UserError(f"no cell of {self.folder.name} has the option --{key}")
 
-    def _recall(self, seeds: list[int]) -> dict[str, Size]:
-        """Keep what this command settled last time. Returns the sizes it chose."""
-        self._earlier: Config | None = None
-        self._edition = PRESET_EDITION
-        try:
-            earlier = read_manifest(self.folder)
-        except UserError:
-            return {}
-        if _training_words(earlier.command) == _training_words(self.command):
-            ids = (i for c in earlier.cells for s, i in c.runs.items() if s in seeds)
-            self.earlier_runs = [run_folder(self.folder, run_id) for run_id in ids]
-            configs = (run.read_config() for run in self.earlier_runs)
-            self._earlier = next(filter(None, configs), None)
-            self._edition = (self._earlier or {}).get("preset_edition", PRESET_EDITION)
-        return earlier.sizes
-
-    def config_for(self, settings: Settings, soft: Settings | None = None) -> Config:
+    def config_for(self, settings: Settings, soft: Settings | None = None) -> RunConfig:
         """Resolve a cell. The command line wins over `soft` and the file's `set`."""
         given = {**self.spec.set, **(soft or {}), **self.overrides}
         model = {**given, **settings}.get("model")
@@ -136,7 +147,7 @@ class Plan:
 
     def _settle(self, cells: Iterable[tuple[Settings, Settings]]) -> None:
         """Give all cells one size where the preset picks it, and name the recipes."""
-        alike: dict[str, list[Config]] = defaultdict(list)
+        alike: dict[str, list[RunConfig]] = defaultdict(list)
         recipes: dict[str, dict[str, None]] = defaultdict(dict)
         for settings, soft in cells:
             config = self.config_for(settings, soft)
@@ -166,7 +177,7 @@ class Plan:
         )
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def run_for(self, config: Config, at: dict[str, str], seed: int) -> Run:
+    def run_for(self, config: RunConfig, at: dict[str, str], seed: int) -> Run:
         name = f"{describe(at)}, seed {seed}"
         config = copy.deepcopy(config)
         config["seed_everything"] = seed
@@ -199,13 +210,11 @@ class Plan:
         search = self.spec.search.model_dump_json(exclude={"trials"})
         digest = hashlib.sha256(f"{self.base_run().id}{search}".encode()).hexdigest()
         self.manifest.study += f"-{digest[:10]}"
-        if (self.folder / FILE_NAME).exists():
-            earlier = read_manifest(self.folder)
-            if earlier.study == self.manifest.study:
-                self.manifest.cells = earlier.cells
+        if (before := self.earlier.manifest) and before.study == self.manifest.study:
+            self.manifest.cells = before.cells
 
     def _hold_out(self) -> None:
-        if not self.config_for({})["data"]["val_fraction"]:
+        if not self.config_for({})["data"].get("val_fraction", "its own"):
             require(
                 "data.val_fraction" not in {**self.spec.set, **self.overrides},
                 "data.val_fraction cannot be 0: this sweep chooses on held-out photos",
@@ -216,14 +225,14 @@ class Plan:
                 "the training photos are held out to choose on."
             )
 
-    def _tuned(self, cell: CellEntry, settings: Settings, soft: Settings) -> Config:
+    def _tuned(self, cell: CellEntry, settings: Settings, soft: Settings) -> RunConfig:
         """The cell's best candidate so far: by validation score, and then by loss."""
         assert self.spec.tune
         key, seed, runs = self.spec.tune.key, self.manifest.seeds[0], {}
         for value in self.spec.tune.values:
             config = self.config_for({**settings, key: value}, soft)
             require(
-                config["data"]["val_fraction"],
+                config["data"].get("val_fraction", "its own"),
                 f"{describe(cell.at)} holds no photos out, so it cannot tune {key}",
             )
             run = self.run_for(config, cell.at, seed)
@@ -232,8 +241,11 @@ class Plan:
                 run, name=name, test=False, tried={key: as_text(value)}
             )
         self.candidates += runs.values()
-        best = max(runs, key=lambda value: _merit(runs[value]))
-        cell.tuned = best if runs[best].is_done() else ""
+        results = {
+            value: self.earlier.result_of(run.folder) for value, run in runs.items()
+        }
+        best = max(runs, key=lambda value: _merit(results[value]))
+        cell.tuned = best if results[best] else ""
         return runs[best].config
 
     def expand_grid(self) -> None:
@@ -313,9 +325,7 @@ class Plan:
             levels = axes.narrow(levels, axis.key, self.overrides[axis.key])
             self._note(f"--{axis.key} narrows the axis {name} to {', '.join(levels)}.")
         elif self.manifest.preset == "demo" and not axis.in_demo:
-            section, _, option = axis.key.partition(".")
-            usual = self._usual[section]
-            value = as_text(usual.get("init_args", usual).get(option))
+            value = as_text(flatten(self._usual).get(axis.key))
             levels = {value: {axis.key: value}}
             self._note(f"The demo does not vary {name}.")
         if axis.key == "data.dataset":
@@ -341,10 +351,10 @@ class Plan:
         given = {**self.spec.set, **self.overrides}
         return {key: given[key] for key in keys if key in given}
 
-    def _resolve(self, settings: Settings) -> Config:
+    def _resolve(self, settings: Settings) -> RunConfig:
         is_file = self.spec.base.lower().endswith((".yaml", ".yml"))
         # A file or a model comes before the options that change it.
-        keys = sorted(settings, key=lambda key: (key != "config", key != "model"))
+        keys = sorted(settings, key=lambda key: (key != "config", "." in key))
         words = [f"--config={self.spec.base}"] if is_file else []
         if self._edition != PRESET_EDITION:
             words.append(f"--preset_edition={self._edition}")
@@ -365,8 +375,7 @@ def _training_words(command: str) -> str:
     return re.sub(r" --(seeds|margin|metric) \S+", "", command)
 
 
-def _merit(run: Run) -> tuple[float, float]:
-    result = run.folder.read_result()
+def _merit(result: dict | None) -> tuple[float, float]:
     if result is None:
         return -1, 0
     return score(result, "val") or 0, -result["metrics"].get("val/loss", 0)

@@ -51,7 +51,7 @@ class SearchQueue:
                     return run
         return None
 
-    def is_hopeless(self, run: Run) -> bool:
+    def should_prune(self, run: Run) -> bool:
         """Judge epoch by epoch, so that the outcome does not depend on when we look."""
         trial = self._mine[run.id]
         # After the last epoch there is nothing left to save.
@@ -68,7 +68,7 @@ class SearchQueue:
         return run.id in self._pruned
 
     def settle(self, run: Run, failure: str | None) -> None:
-        hopeless = self.is_hopeless(run)
+        pruned = self.should_prune(run)
         trial = self._mine.pop(run.id)
         self._pruned.discard(run.id)
         value = score(run.folder.read_result() or {}, "val") if run.is_done() else None
@@ -76,7 +76,7 @@ class SearchQueue:
             if failure:
                 trial.set_user_attr("failure", failure)
             # TPE ignores failed trials and would return to them; it avoids pruned ones.
-            if failure or hopeless or value is None:
+            if failure or pruned or value is None:
                 self._study.tell(trial, state=TrialState.PRUNED)
             else:
                 self._study.tell(trial, value)

@@ -30,7 +30,9 @@ LATER_COLUMNS = ("paired_margin", "parameters", "gmac", "metric")
 
 def option_name(key: str) -> str:
     """The one spelling of an option of `fgvc fit`, without its dashes."""
-    return key.removeprefix("--").replace(".init_args.", ".")
+    return (
+        key.removeprefix("--").replace(".init_args.", ".").removesuffix(".class_path")
+    )
 
 
 def as_text(value: Any) -> str:

@@ -116,7 +116,8 @@ class Sweep:
                 manifest.write(plan.folder)
         for run in self.kept(runs):
             keep_checkpoint(run.folder)
-        self._fill_all(runs, store, workers, manifest.name)
+        study = f"{manifest.name}-winner" if manifest.search else manifest.name
+        self._fill_all(runs, store, workers, study)
 
     def _count_networks(self) -> None:
         """Enter each cell's parameters and GMAC, if the table compares methods."""

@@ -1,6 +1,8 @@
 """Images in, one grid of tokens a stage out. B: batch, S: tokens, C: channels."""
 
-from contextlib import suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -36,6 +38,7 @@ class Backbone(nn.Module):
         finest_stride: Finer stages are pooled to it, which bounds layers that mix
             tokens.
         zoom: Unless 0, a ViT reads a window around the object at this many pixels.
+        normalized: Float images arrive normalised already.
     """
 
     mean: Tensor
@@ -53,6 +56,7 @@ class Backbone(nn.Module):
         final_norm: bool = False,
         finest_stride: int = 8,
         zoom: int = 0,
+        normalized: bool = False,
     ) -> None:
         super().__init__()
         require(
@@ -67,6 +71,7 @@ class Backbone(nn.Module):
         self.image_size, self.frozen = image_size, frozen
         self.finest_stride, self.zoom = finest_stride, zoom
         self.key = (name, image_size, finest_stride, zoom)
+        self.normalized = normalized
         self.store: StageStore | None = None
         self.model: TimmModel = create_model(
             name,
@@ -114,12 +119,32 @@ class Backbone(nn.Module):
                 f"this model takes (B, 3, {side}, {side}) images, "
                 f"got {tuple(images.shape)}"
             )
+        if images.is_floating_point() and not self.normalized:
+            low, high = map(float, images.detach().aminmax())
+            require(
+                not (low < -0.25 or high > 1.25) or not math.isfinite(high - low),
+                f"these images run from {low:.3g} to {high:.3g}, but this model takes "
+                "uint8, or floats from 0 to 1, and normalises them itself. If they "
+                "are normalised already, build it with normalized=True "
+                "(--model.normalized true)",
+            )
         *early, last = (
             self.store.recall(images, self._tokens_in_parts, self._dtype(images))
             if self.store
             else self._tokens(images)
         )
         return [*early, self.final_norm(last)]
+
+    @contextmanager
+    def watch(self, *, grad: bool = False) -> Iterator[list[list[Tensor]]]:
+        """Collect the stages of each pass in the block; `grad` makes them need one."""
+        passes: list[list[Tensor]] = []
+
+        def collect(_: nn.Module, inputs: object, stages: list[Tensor]) -> None:
+            passes.append([s.requires_grad_() for s in stages] if grad else stages)
+
+        with self.register_forward_hook(collect):
+            yield passes
 
     def windows(self, images: Tensor) -> Tensor:
         """The `(B, 4)` left, top, right and bottom, from 0 to 1, that stages cover."""
@@ -201,6 +226,8 @@ class Backbone(nn.Module):
         return torch.get_autocast_dtype(device) if mixed else self.mean.dtype
 
     def _normalised(self, images: Tensor) -> Tensor:
+        if self.normalized and images.is_floating_point():
+            return images
         peak = 255 if images.dtype == torch.uint8 else 1
         return (images - peak * self.mean) / (peak * self.std)
 

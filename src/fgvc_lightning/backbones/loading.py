@@ -37,8 +37,8 @@ def tiny_resnet(**_: Any) -> ResNet:
 def tiny_resnet_drawn(pretrained: bool = False, **_: Any) -> ResNet:
     """The demo's backbone, pretrained on other drawn birds. It needs no network."""
     model = tiny_resnet()
+    model.reset_classifier(0)
     if pretrained:
-        model.reset_classifier(0)
         _load_file(model, DRAWN, DRAWN_WEIGHTS)
     return model
 

@@ -41,3 +41,17 @@ def command_parser(
     return argparse.ArgumentParser(
         f"fgvc {command}", description=description, epilog=epilog, allow_abbrev=False
     )
+
+
+def add_model_option(parser: argparse.ArgumentParser) -> None:
+    text = "your own method, as MODULE.CLASS; a checkpoint imports nothing by itself"
+    parser.add_argument("--model", action="append", default=[], help=text)
+
+
+def import_methods(names: list[str]) -> None:
+    for name in names:
+        from fgvc_lightning.config.arguments import method_path
+        from fgvc_lightning.config.parser import import_class
+        from fgvc_lightning.training.classifier import Classifier
+
+        import_class("--model", method_path(name), Classifier)

@@ -54,11 +54,11 @@ def data(argv: Sequence[str]) -> int:
 def _check(options: argparse.Namespace) -> int:
     from fgvc_lightning.data.check import OWNER, PROBLEMS, SHEET, check
     from fgvc_lightning.data.columns import Columns
+    from fgvc_lightning.data.file_hashes import FileHashes, cache_folder
     from fgvc_lightning.data.layouts import read_dataset
-    from fgvc_lightning.data.memory import FileMemory, cache_folder
 
     index = read_dataset(options.root, options.dataset, Columns.of(vars(options)))
-    memory = FileMemory(cache_folder(), index.root)
+    memory = FileHashes(cache_folder(), index.root)
     out = options.out or memory.folder
     ownership.require_outside(out, [index.root])
     ownership.claim(OWNER, [out / PROBLEMS, out / SHEET], [index.root])

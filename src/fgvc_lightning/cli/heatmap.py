@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fgvc_lightning import ownership
-from fgvc_lightning.cli.console import command_parser, count_up_to, printable, say
+from fgvc_lightning.cli.console import (
+    add_model_option,
+    command_parser,
+    count_up_to,
+    import_methods,
+    printable,
+    say,
+)
 from fgvc_lightning.cli.photos import EXIT_CODE, Unreadable, count_photos, progress
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.errors import require
@@ -40,6 +47,7 @@ def heatmap(argv: Sequence[str]) -> int:
         from fgvc_lightning.inference.heatmaps import Heatmaps
         from fgvc_lightning.inference.sheet import draw
 
+    import_methods(options.model)
     brief = one_figure or len(options.ckpt_path) > 1
     heatmaps = Heatmaps(
         options.ckpt_path,
@@ -67,6 +75,7 @@ def _parse_heatmap(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("--ckpt_path", type=Path, required=True, help="one or more", **several)
+    add_model_option(parser)
     add("--images", type=Path, help="photos or folders", **several)
     add(
         "--out",

@@ -33,13 +33,13 @@ class Unreadable:
 
 def count_photos(sources: list[Path]) -> int:
     from fgvc_lightning.data.images import find_images
-    from fgvc_lightning.data.samples import some
+    from fgvc_lightning.data.samples import preview_list
 
     ignored: list[str] = []
     total = sum(1 for source in sources for _ in find_images(source, ignored))
     if ignored:
-        say(f"Ignored, as not photos ({len(ignored):,}): {some(ignored, 3)}")
-    require(total, f"there are no photos in {some(sources)}")
+        say(f"Ignored, as not photos ({len(ignored):,}): {preview_list(ignored, 3)}")
+    require(total, f"there are no photos in {preview_list(sources)}")
     return total
 
 

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from fgvc_lightning import ownership
 from fgvc_lightning.cli.console import (
+    add_model_option,
     command_parser,
     count_up_to,
+    import_methods,
     printable,
     require_suffix,
     say,
@@ -40,6 +42,7 @@ def predict(argv: Sequence[str]) -> int:
         default="32",
         help="32, the default, repeats `fgvc test`; mixed is faster on recent hardware",
     )
+    add_model_option(parser)
     options = parser.parse_args(argv)
     if options.out:
         require_suffix(options.out, ".csv")
@@ -48,14 +51,20 @@ def predict(argv: Sequence[str]) -> int:
 
     with lasting_imports():
         from fgvc_lightning.inference.predict import Predictor
-        from fgvc_lightning.training.checkpoint import changed_code
+        from fgvc_lightning.training.loading import changed_code
 
+    import_methods(options.model)
     reuse_freed_memory()
     predictor = Predictor(
         options.ckpt_path, device=options.device, precision=options.precision
     )
     if changed := changed_code(predictor.model):
         say(f"warning: {changed}, so its predictions may differ.")
+    if "preprocessing" not in predictor.model.record:
+        say(
+            "This model trained on your own loader. Photos are resized and cropped "
+            "our way."
+        )
     if not predictor.is_calibrated:
         say("The confidences are not calibrated: training had no validation photos.")
     top_k = min(options.top_k, len(predictor.class_names))

@@ -41,6 +41,6 @@ def sync(argv: Sequence[str]) -> int:
     parser.add_argument("--dry-run", action="store_true", help="only list the runs")
     arguments = parser.parse_args(argv)
 
-    from fgvc_lightning.report.upload import upload
+    from fgvc_lightning.tracking.upload import upload
 
     return int(not upload(arguments.folder, dry_run=arguments.dry_run))

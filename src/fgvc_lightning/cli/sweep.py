@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from fgvc_lightning.ablation.sweep import Sweep
 
 # The module that trains, then what every trial would otherwise import for itself.
-ENGINE = ("fgvc_lightning.cli.engine", "torch._dynamo", "wandb.analytics", "pandas")
+ENGINE = (
+    "fgvc_lightning.experiment.engine",
+    "torch._dynamo",
+    "wandb.analytics",
+    "pandas",
+)
 _count = count_up_to(1000)
 
 
@@ -31,6 +36,7 @@ def sweep(
 
     from fgvc_lightning.ablation import launch, spec
     from fgvc_lightning.ablation.manifest import FILE_NAME
+    from fgvc_lightning.config.recipes import import_from
 
     out = arguments.out
     require(not out.is_file(), f"--out {out} is a file")
@@ -38,13 +44,15 @@ def sweep(
     names = spec.papers_tables() if arguments.name == "all" else [arguments.name]
     paths = {name: spec.find(name) for name in names}
     specs = {name: spec.load(path) for name, path in paths.items()}
+    if arguments.name not in ("all", *spec.packaged()):
+        import_from(paths[arguments.name].parent)
     launch.preload(engine)
     # The server imports while we do. A sweep that has run before may not need it.
     if not all((out / path.stem / FILE_NAME).exists() for path in paths.values()):
         launch.start_server()
 
     from fgvc_lightning.ablation.budget import Budget
-    from fgvc_lightning.ablation.plan import Plan
+    from fgvc_lightning.ablation.plan import Earlier, Plan
     from fgvc_lightning.ablation.sweep import Sweep
 
     with lasting_imports():
@@ -63,6 +71,7 @@ def sweep(
             trainer,
             command,
             arguments.threads,
+            Earlier.read(out / paths[name].stem),
         )
         sweeps.append(Sweep(plan, arguments.keep))
     for each in sweeps:

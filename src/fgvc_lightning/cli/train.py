@@ -1,12 +1,18 @@
 """`fgvc fit`, `validate` and `test`."""
 
 import argparse
+import shlex
 from pathlib import Path
 from typing import Literal
 
 from fgvc_lightning.cli.console import command_parser, say
 from fgvc_lightning.cli.startup import lasting_imports
-from fgvc_lightning.experiment.arguments import choices_parser, read_choices
+from fgvc_lightning.config.arguments import (
+    choices_parser,
+    own_code_options,
+    read_choices,
+    respell,
+)
 from fgvc_lightning.runs import RunFolder
 
 _SHOWN = ("top1", "top3", "top5", "balanced", "false_true_rate")
@@ -40,12 +46,12 @@ def fit(argv: list[str]) -> None:
         if options.out and options.out.resolve() != run.path.resolve():
             parser.error("a run resumes in its own folder; leave out --out")
         options.out, rest = run.path, ["--config", str(run.config), *rest]
-    chosen = choices_parser().parse_known_args(rest)[0]
+    chosen = choices_parser().parse_known_args(respell(rest))[0]
     if options.help:
         parser.print_help()
         if not chosen.model:
             return
-    elif not (chosen.model or chosen.recipe or chosen.config):
+    elif not (chosen.model or chosen.recipe or chosen.config or chosen.init_from):
         parser.error("--model is required")
     elif not (options.out or options.print_config):
         parser.error("--out is required")
@@ -54,23 +60,22 @@ def fit(argv: list[str]) -> None:
     import yaml
 
     with lasting_imports():
-        from fgvc_lightning.experiment import config, identity, lightning_cli
+        from fgvc_lightning.experiment import build, identity, resolve
         from fgvc_lightning.experiment import run as training
 
     identity.forget_data()
-    settings = config.resolve(
+    settings = resolve.resolve(
         rest, earlier=options.out and RunFolder(options.out).read_config()
     )
     if options.help:
-        print(
-            "\n" + lightning_cli.cli_for(config.method_of(settings)).describe_options()
-        )
+        print("\n" + build.cli_of(settings).describe_options())
     elif options.print_config:
         print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")
     elif result := training.fit(settings, options.out):
         _show(result["metrics"], "val")
         _report(options.out)
-        print(f"Next: fgvc test --ckpt_path {options.out / 'last.ckpt'}")
+        words = ["fgvc", "test", "--ckpt_path", str(options.out / "last.ckpt")]
+        print(f"Next: {shlex.join([*words, *own_code_options(settings)])}")
 
 
 def validate(argv: list[str]) -> None:
@@ -85,8 +90,9 @@ def _evaluate(split: Literal["val", "test"], command: str, argv: list[str]) -> N
     parser = command_parser(
         command,
         "Score a checkpoint, by default on its own run's data.",
-        "--data.*, --trainer.* and --tracking.* options are those of "
-        "`fgvc fit`, such as --data.root DIR.",
+        "--data.*, --trainer.* and --tracking.* options are those of `fgvc fit`, "
+        "such as --data.root DIR. A run of your own method or data module needs its "
+        "--model or --data again.",
     )
     parser.add_argument("--ckpt_path", type=Path, required=True, help="RUN/last.ckpt")
     parser.add_argument("--out", type=Path, help="a folder for the result")

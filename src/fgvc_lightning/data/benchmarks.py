@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fgvc_lightning.data.groups import cub_groups
 from fgvc_lightning.data.lists import Pairs, read_lines
-from fgvc_lightning.data.samples import Box, Index, Sample, class_key, some
+from fgvc_lightning.data.samples import Box, Index, Sample, class_key, preview_list
+from fgvc_lightning.data.superclasses import cub_superclasses
 from fgvc_lightning.errors import UserError, require
 
 AIRCRAFT_BANNER, AIRCRAFT_LIST = 20, "images_variant_trainval.txt"
@@ -17,7 +17,7 @@ _CORNERS = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2")
 
 def read_cub(root: Path) -> Index:
     index, classes, used = _read_bird_lists("cub", root)
-    index.groups = cub_groups(index.class_names)
+    index.superclasses = cub_superclasses(index.class_names)
     index.warn("classes without photos", [classes[c] for c in classes if c not in used])
     return index
 
@@ -28,7 +28,9 @@ def read_nabirds(root: Path) -> Index:
     parents = Pairs(root / "hierarchy.txt")
     for key, label in used.items():
         species = parents[key]
-        index.groups[index.class_names[label]] = classes[parents.get(species, species)]
+        index.superclasses[index.class_names[label]] = classes[
+            parents.get(species, species)
+        ]
     return index
 
 
@@ -127,7 +129,7 @@ def _require_listed_photos(root: Path, listed: set[str]) -> None:
         found == listed,
         f"the photos in {root} do not match its annotations: {len(listed - found)} "
         f"are missing and {len(found - listed)} are not listed "
-        f"({some(sorted(found ^ listed), 3)})",
+        f"({preview_list(sorted(found ^ listed), 3)})",
     )
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fgvc_lightning.cache_entries import CHECKSUM_BYTES, read_entry, write_entry
 from fgvc_lightning.code_version import version
-from fgvc_lightning.data.memory import in_threads
+from fgvc_lightning.data.file_hashes import in_threads
 from fgvc_lightning.data.transforms import Resizing
 from fgvc_lightning.errors import require
 

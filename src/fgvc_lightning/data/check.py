@@ -11,9 +11,9 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader
 from tabulate import tabulate
 
-from fgvc_lightning.data.copies import connected
 from fgvc_lightning.data.decoding import load_image
-from fgvc_lightning.data.memory import FileMemory, in_threads
+from fgvc_lightning.data.duplicates import connected
+from fgvc_lightning.data.file_hashes import FileHashes, in_threads
 from fgvc_lightning.data.samples import SPLITS, Index, Sample
 from fgvc_lightning.data.splitting import warn_of_thin_splits
 from fgvc_lightning.data.traits import equal, read_traits, related
@@ -108,7 +108,7 @@ class Findings:
         write_text(folder / SHEET, page.encode(errors="replace").decode(), OWNER)
 
 
-def check(index: Index, memory: FileMemory) -> Findings:
+def check(index: Index, memory: FileHashes) -> Findings:
     """Decode and compare all the photos, the test photos too."""
     warn_of_thin_splits(index)
     photos = _photos(index)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fgvc_lightning.data.lists import NoHeaderError, Table, heading_key, read_table
-from fgvc_lightning.data.samples import some, split_named
+from fgvc_lightning.data.samples import preview_list, split_named
 from fgvc_lightning.errors import UserError, require
 
 PATH_HEADINGS = (
@@ -116,7 +116,7 @@ def read_listing(path: Path, chosen: Columns) -> Listing:
         next((table.columns[i] for i in table.find(_FOLDER_HEADINGS)), blank),
         ", ".join(used)
         + (", a column a class" if label is None else "")
-        + (f"; unused: {some(unused)}" if unused else ""),
+        + (f"; unused: {preview_list(unused)}" if unused else ""),
     )
 
 
@@ -127,7 +127,7 @@ def _named(table: Table, heading: str | None, role: str) -> int | None:
     if not found:
         raise NoLabelsError(
             f"--data.{role}_column: {table.path} has no column {heading!r}, only "
-            f"{some(table.headings, 12)}"
+            f"{preview_list(table.headings, 12)}"
         )
     return found[0]
 
@@ -146,7 +146,9 @@ def _label_column(table: Table, others: list[int]) -> int | None:
         and len(set(table.columns[others[0]])) < len(table.lines)
     ):
         return others[0]
-    advice = f"name it with --data.label_column. It has {some(table.headings, 12)}"
+    advice = (
+        f"name it with --data.label_column. It has {preview_list(table.headings, 12)}"
+    )
     if not found:
         raise NoLabelsError(f"{table.path} has no column called `label`; {advice}")
     first = heading_key(table.headings[found[0]])
@@ -158,7 +160,7 @@ def _label_column(table: Table, others: list[int]) -> int | None:
     require(
         not rivals,
         f"{table.path}: the label could be any of "
-        f"{some(table.headings[i] for i in [found[0], *rivals])}; {advice}",
+        f"{preview_list(table.headings[i] for i in [found[0], *rivals])}; {advice}",
     )
     return found[0]
 
@@ -211,7 +213,7 @@ def _split_column(table: Table, chosen: str | None, others: list[int]) -> int | 
     if len({tuple(_splits(table, column)) for column in found}) > 1:
         raise UserError(
             f"{table.path}: the split could be any of "
-            f"{some(table.headings[i] for i in found)}; name it with "
+            f"{preview_list(table.headings[i] for i in found)}; name it with "
             "--data.split_column"
         )
     return found[0] if found else None

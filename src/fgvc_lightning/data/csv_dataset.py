@@ -14,7 +14,13 @@ from fgvc_lightning.data.columns import Columns, Listing, read_listing
 from fgvc_lightning.data.folders import subfolders, unwrapped
 from fgvc_lightning.data.images import SUFFIXES, is_image, visible_entries, walk_images
 from fgvc_lightning.data.lists import NoHeaderError
-from fgvc_lightning.data.samples import Index, Sample, class_key, some, split_named
+from fgvc_lightning.data.samples import (
+    Index,
+    Sample,
+    class_key,
+    preview_list,
+    split_named,
+)
 from fgvc_lightning.errors import UserError, require
 
 _TABLES = (".csv", ".tsv", ".jsonl")
@@ -43,7 +49,8 @@ def read_tables(root: Path, columns: Columns) -> Index | None:
         require(
             split not in listings and (split or not listings),
             f"{root} holds several tables of photos "
-            f"({some(x.table.path.name for x in [*listings.values(), listing])}); "
+            f"({preview_list(x.table.path.name for x in (*listings.values(), listing))}"
+            "); "
             "give one of them as --data.root",
         )
         listings[split] = listing
@@ -125,7 +132,7 @@ def _index(root: Path, listings: list[tuple[Listing, str]], columns: Columns) ->
             if len(files) != 1:
                 raise table.error(
                     row,
-                    f"{written!r} could be any of {some(files, 3)}"
+                    f"{written!r} could be any of {preview_list(files, 3)}"
                     if files
                     else f"no photo {written!r} (relative paths start from "
                     f"{table.path.parent}); --data.path_column names another column",

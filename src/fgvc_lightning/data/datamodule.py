@@ -2,41 +2,36 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
-from itertools import compress
-from pathlib import Path
+from dataclasses import asdict
 from typing import Literal
 
-import numpy as np
+import torch
 from pytorch_lightning import LightningDataModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
+from torchvision.transforms.v2 import RandAugment
 
-from fgvc_lightning import ownership
 from fgvc_lightning.data import loading
 from fgvc_lightning.data.cache import PixelCache
 from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.data.decoding import decoders_differ, load_image
-from fgvc_lightning.data.generated import generated_folder, read_generated
-from fgvc_lightning.data.layouts import BENCHMARKS, read_dataset
-from fgvc_lightning.data.memory import FileMemory, cache_folder, text_digest
-from fgvc_lightning.data.samples import SPLITS, Batch, Sample, some
+from fgvc_lightning.data.file_hashes import cache_folder, text_digest
+from fgvc_lightning.data.layouts import read_dataset
+from fgvc_lightning.data.samples import Batch, Sample
 from fgvc_lightning.data.seen import Seen
-from fgvc_lightning.data.splitting import complete_splits, warn_of_thin_splits
-from fgvc_lightning.data.traits import read_traits
+from fgvc_lightning.data.split_dataset import SplitDataset
 from fgvc_lightning.data.transforms import Augmentation, Resizing, default_resize_size
 from fgvc_lightning.errors import require
-from fgvc_lightning.files import write_csv
 from fgvc_lightning.machine import usable_cores
 
 MAX_SIZE = 4096
 
 
-class FGVCDataModule(LightningDataModule):
+class FGVCDataModule(SplitDataset, LightningDataModule):
     """A benchmark, class folders, a CSV file of photos, or generated images.
 
-    Set the attributes `seed` (order and augmentation) and, to resume, `first_epoch`
-    before training.
+    Under a Trainer it takes its classes and decoding from the model, and keeps the
+    model's training photos out of any score.
 
     Args:
         root: A dataset's folder or a CSV file. Without it, images are generated.
@@ -67,6 +62,8 @@ class FGVCDataModule(LightningDataModule):
         group_column: The same for the groups, such as one animal, that a drawn split
             keeps together; `none` ignores a column called group.
         decoder: 1 decodes as release 0.1.0 did, without colour profiles.
+        rand_augment: Unless 0, RandAugment's magnitude, up to 30.
+        transforms: torchvision transforms for each training crop, a uint8 tensor.
     """
 
     def __init__(
@@ -93,8 +90,10 @@ class FGVCDataModule(LightningDataModule):
         group_column: str | None = None,
         decoder: Literal[1, 2] = 2,
         generated_test_photos: int = 0,
+        rand_augment: int = 0,
+        transforms: list[nn.Module] | nn.Module | None = None,
     ) -> None:
-        super().__init__()
+        LightningDataModule.__init__(self)
         if resize_size is None:
             resize_size = default_resize_size(image_size)
         for name, value, low, high in (
@@ -105,134 +104,62 @@ class FGVCDataModule(LightningDataModule):
             ("test_fraction", test_fraction, 0, 1),
             ("blur", blur, 0, 1),
             ("sharpen", sharpen, 0, 1),
+            ("rand_augment", rand_augment, 0, 30),
             ("num_workers", num_workers or 0, 0, 256),
         ):
             message = f"--data.{name} must be from {low} to {high}, got {value}"
             require(low <= value <= high, message)
         self.image_size, self.resize_size = image_size, resize_size
         self.batch_size, self.num_workers = batch_size, num_workers
-        require(
-            augment or not (blur or sharpen),
-            "--data.blur and --data.sharpen need --data.augment true",
+        extra = [RandAugment(magnitude=rand_augment)] if rand_augment else []
+        extra += (
+            transforms if isinstance(transforms, list) else filter(None, [transforms])
         )
-        self.augment, self.augmentation = augment, Augmentation(blur, sharpen)
-        self.seed = 0
+        require(
+            augment or not (blur or sharpen or extra),
+            "--data.blur, sharpen, rand_augment and transforms need --data.augment "
+            "true",
+        )
+        self.augment, self.augmentation = (
+            augment,
+            Augmentation(blur, sharpen, tuple(extra)),
+        )
+        self.seed: int | None = None  # Of order and crops; by default torch's.
         self.first_epoch = 0
 
-        folder = cache_folder(cache_dir)
-        if root is None:
-            require(dataset in (None, "generated"), "--data.dataset needs --data.root")
-            drawn = generated_folder(
-                folder, generated_classes, generated_per_class, generated_test_photos
-            )
-            index = read_generated(drawn)
-        else:
-            columns = Columns(path_column, label_column, split_column, group_column)
-            index = read_dataset(root, dataset, columns)
-        self.root, self.searched, self.layout = index.root, index.searched, index.layout
-        # The splits as the data's owner made them; "train" holds all other photos.
-        self.given = dict(index.splits)
-        self._memory = FileMemory(folder, self.root)
-        complete_splits(
-            index,
-            self._memory,
-            val_fraction=val_fraction,
-            test_fraction=test_fraction,
-            seed=split_seed,
+        require(
+            root or dataset in (None, "generated"), "--data.dataset needs --data.root"
         )
-        warn_of_thin_splits(index)
-        self.kind, self.class_names = index.kind, index.class_names
-        self.groups, self.warnings = index.groups, index.warnings
-        self._splits = index.splits
+        folder = cache_folder(cache_dir)
         self.cache_folder = folder if cache else None
-        self._resizing = Resizing(resize_size, index.crop_bottom, decoder)
+        columns = Columns(path_column, label_column, split_column, group_column)
+        sizes = generated_classes, generated_per_class, generated_test_photos
+        SplitDataset.__init__(
+            self,
+            None if root is None else read_dataset(root, dataset, columns),
+            sizes,
+            folder,
+            {
+                "val_fraction": val_fraction,
+                "test_fraction": test_fraction,
+                "seed": split_seed,
+            },
+        )
+        self._decoder: int = decoder
         self._prepared: dict[str, list[str]] = {}  # Split: its photos' cache keys.
-        self._checked: dict[str, Seen] = {}  # Split: what it was last kept apart from.
-        # By split: photos left out because training used them or their like, and
-        # those that a benchmark keeps all the same.
-        self.left_out = dict.fromkeys(SPLITS, 0)
-        self.copies_kept = dict.fromkeys(SPLITS, 0)
 
     @property
-    def num_classes(self) -> int:
-        return len(self.class_names)
+    def _resizing(self) -> Resizing:
+        return Resizing(self.resize_size, self._index.crop_bottom, self._decoder)
 
     @property
     def preprocessing(self) -> dict[str, int]:
         """The keywords with which `evaluation_pixels` repeats these loaders."""
         return {"image_size": self.image_size, **asdict(self._resizing)}
 
-    def use_decoder(self, decoder: int) -> None:
-        """Decode photos as a model that trained with this decoder expects."""
-        if decoder != self._resizing.decoder:
-            self._resizing = replace(self._resizing, decoder=decoder)
-            self._prepared.clear()
-
-    def samples(self, split: str) -> Sequence[Sample]:
-        """The photos of "train", "val" or "test", as `Batch.indices` counts them."""
-        return self._splits[split]
-
-    def use_classes(self, names: Sequence[str]) -> None:
-        """Number the classes as a model with these class names does."""
-        labels = {name: label for label, name in enumerate(names)}
-        old = self.class_names
-        if old == list(names):
-            return
-        used = {old[s.label] for samples in self._splits.values() for s in samples}
-        unknown = sorted(used - set(labels))
-        require(
-            not unknown,
-            f"{self.root} has classes that the model does not know: {some(unknown)}. "
-            f"It knows {some(names)}",
-        )
-        self._splits, self.given = (
-            {
-                split: [s._replace(label=labels.get(old[s.label], -1)) for s in samples]
-                for split, samples in splits.items()
-            }
-            for splits in (self._splits, self.given)
-        )
-        self.class_names = list(names)
-
     def use_samples(self, split: str, samples: Iterable[Sample]) -> None:
-        """Make a split of other photos of this dataset."""
-        self._splits[split] = list(samples)
+        super().use_samples(split, samples)
         self._prepared.pop(split, None)
-
-    def traits(self, samples: Sequence[Sample]) -> np.ndarray:
-        return read_traits(samples, self._memory)
-
-    def seen(self) -> Seen:
-        """What training on this data sees. It opens no photo of a given test split."""
-        splits = {split: self.traits(self.samples(split)) for split in SPLITS[:2]}
-        if self.given["test"]:
-            return Seen({**splits, "test": read_traits(self.given["test"], None)})
-        return Seen({**splits, "test": self.traits(self.samples("test"))})
-
-    def keep_unseen(self, split: str, seen: Seen, kind: str | None) -> None:
-        """Leave out of a split what a model has `seen` in data of this `kind`.
-
-        A benchmark that the model trained on keeps its official test split.
-        """
-        if split in self._checked and self._checked[split].is_like(seen):
-            return
-        self._checked[split] = seen
-        photos = self.traits(self.samples(split))
-        given, used = bool(self.given[split]), np.zeros(len(photos), bool)
-        facts = [f"{split} {given}".encode(), photos, *seen.splits.values()]
-        used[
-            self._memory.once(facts, lambda: seen.used(photos, split, given=given))
-        ] = True
-        if split == "test" and kind == self.kind and kind in (*BENCHMARKS, "generated"):
-            moved = seen.in_place(photos, ["train", "val"])
-            self.copies_kept[split], used = int((used & ~moved).sum()), moved
-        if used.any():
-            self.left_out[split] += int(used.sum())
-            self.use_samples(split, compress(self.samples(split), ~used))
-
-    def digests(self, split: str) -> list[str]:
-        """A hash of each photo's content, in the order of `samples`."""
-        return self._memory.digests([sample.file for sample in self.samples(split)])
 
     def fingerprint(self, splits: Sequence[str]) -> str:
         """Hash the class names and these splits' names, labels and pixels."""
@@ -249,15 +176,6 @@ class FGVCDataModule(LightningDataModule):
         ):
             parts.append(resizing.decoder)
         return text_digest(json.dumps(parts))
-
-    def write_split(self, path: Path) -> None:
-        """Record each photo's split, as a CSV file that is itself a dataset."""
-        rows = (
-            (sample.file, self.class_names[sample.label], split, sample.group)
-            for split in SPLITS
-            for sample in self.samples(split)
-        )
-        write_csv(path, ("path", "label", "split", "group"), rows, ownership.RUN)
 
     def check_processes(self, world_size: int) -> None:
         """Refuse a number of processes that cannot share the work evenly."""
@@ -311,8 +229,26 @@ class FGVCDataModule(LightningDataModule):
             )
 
     def setup(self, stage: str) -> None:
+        if self.seed is None and self.trainer:
+            self.seed = self.trainer.strategy.broadcast(torch.initial_seed())
+        self._follow_model()
         needs = {"fit": ["train", "val"], "validate": ["val"]}
         self.prepare(needs.get(stage, ["test"]))
+
+    def _follow_model(self) -> None:
+        """Its record may change after `setup`, when a checkpoint is restored."""
+        record = getattr(self.trainer and self.trainer.lightning_module, "record", None)
+        if not (self.trainer and record):
+            return
+        self.use_classes(record.get("class_names", self.class_names))
+        decoder = record.get("preprocessing", {}).get("decoder", self._decoder)
+        if decoder != self._decoder:
+            self._decoder, self._prepared = decoder, {}
+        split = {"validate": "val", "test": "test"}.get(self.trainer.state.fn or "")
+        if split and "seen" in record:
+            self.keep_unseen(
+                split, Seen.from_stored(record["seen"]), record.get("kind")
+            )
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self._loader("train", training=True)
@@ -322,6 +258,9 @@ class FGVCDataModule(LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Batch]:
         return self.scoring_dataloader("test")
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        return self.test_dataloader()
 
     def scoring_dataloader(self, split: str) -> DataLoader[Batch]:
         """Every photo of a split once, in order and centrally cropped."""
@@ -333,6 +272,7 @@ class FGVCDataModule(LightningDataModule):
             (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         )
         self.check_processes(world_size)
+        self._follow_model()
         self.prepare([split])
         samples, digests = self.samples(split), self._prepared[split]
         cache = self.cache_folder and PixelCache(self.cache_folder, self._resizing)
@@ -346,17 +286,18 @@ class FGVCDataModule(LightningDataModule):
             [sample.label for sample in samples],
             self.image_size,
             self.augmentation if training and self.augment else None,
-            self.seed,
+            self.seed or 0,
         )
         shape = (len(samples), self.batch_size, rank, world_size)
         device = trainer.strategy.root_device.type if trainer else "cpu"
         return loading.make_loader(
             batches,
-            loading.TrainingOrder(*shape, self.seed, self.first_epoch)
+            loading.TrainingOrder(*shape, self.seed or 0, self.first_epoch)
             if training
             else loading.EvaluationOrder(*shape),
             workers=self._workers(device),
             pin_memory=device == "cuda",
+            fixed=bool(getattr(trainer, "overfit_batches", 0)),
         )
 
     def _workers(self, device: str) -> int:

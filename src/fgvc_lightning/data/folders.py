@@ -12,7 +12,7 @@ from fgvc_lightning.data.samples import (
     Index,
     Sample,
     class_key,
-    some,
+    preview_list,
     split_named,
 )
 from fgvc_lightning.errors import UserError, require
@@ -74,7 +74,7 @@ def read_folders(root: Path, *, insist: bool = False) -> Index:
         raise NoClassFoldersError(
             f"{root} holds no dataset: expected a folder of photos for each class, a "
             "table of photos and labels, or a benchmark's own layout"
-            + (f". It has photos in {some(names)}; {_INSIST}" if names else "")
+            + (f". It has photos in {preview_list(names)}; {_INSIST}" if names else "")
         )
     layout = "a folder a class"
     if splits:
@@ -114,7 +114,8 @@ def split_folders(root: Path, top: list[Path]) -> dict[Path, str]:
             require(
                 len(rivals) < 2,
                 f"{root} has several folders for the {split} split "
-                f"({some(f.name for f in rivals)}); rename the one to use to {split}",
+                f"({preview_list(f.name for f in rivals)}); rename the one to use to "
+                f"{split}",
             )
         chosen |= dict.fromkeys(rivals, split)
     return dict(sorted(chosen.items()))
@@ -203,8 +204,8 @@ def _splits_inside(
         return {}
     if not insist and all(_holds_folders(folder.path) for folder in held):
         raise UserError(
-            f"{root} holds several datasets ({some(f.name for f in photos)}); give "
-            f"one of them as --data.root, or, {_INSIST}"
+            f"{root} holds several datasets ({preview_list(f.name for f in photos)}); "
+            f"give one of them as --data.root, or, {_INSIST}"
         )
     return parts
 
@@ -215,9 +216,10 @@ def _refuse_repeated_subfolders(root: Path, photos: dict[_Folder, list[str]]) ->
     shared = sorted(set.intersection(*inside))
     if len(shared) > 1 and "" not in shared and len(photos) <= max(3, len(shared)):
         raise UserError(
-            f"{root} has the folders {some(f.name for f in photos)}, which all hold "
-            f"{some(shared, 3)}. If the first are splits, name them train, val and "
-            f"test; if they are versions, give one as --data.root; {_INSIST}"
+            f"{root} has the folders {preview_list(f.name for f in photos)}, which "
+            f"all hold {preview_list(shared, 3)}. If the first are splits, name them "
+            "train, val and test; if they are versions, give one as --data.root; "
+            f"{_INSIST}"
         )
 
 

@@ -7,10 +7,10 @@ from fgvc_lightning.data import benchmarks, side_files
 from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.data.csv_dataset import read_csv_dataset, read_tables
 from fgvc_lightning.data.folders import NoClassFoldersError, read_folders
-from fgvc_lightning.data.groups import cub_groups
 from fgvc_lightning.data.images import SUFFIXES, visible_entries
 from fgvc_lightning.data.lists import refuse_non_text
-from fgvc_lightning.data.samples import Index, some, spelling
+from fgvc_lightning.data.samples import Index, preview_list, spelling
+from fgvc_lightning.data.superclasses import cub_superclasses
 from fgvc_lightning.errors import UserError, require
 
 # Kind: its reader, and the files of which any one marks its lists' folder.
@@ -51,7 +51,7 @@ def read_dataset(
     if index.kind in ("folders", "csv"):
         _drop_untrained_classes(index)
     if index.kind != "csv":
-        index.groups = index.groups or cub_groups(index.class_names)
+        index.superclasses = index.superclasses or cub_superclasses(index.class_names)
     index.layout = index.layout or f"the lists of {index.kind}"
     _check_names(index)
     return index
@@ -62,7 +62,7 @@ def _read_folder(root: Path, kind: str | None) -> Index:
         return read_folders(root, insist=True)
     found = find_benchmarks(root)
     chosen = {folder: name for folder, name in found.items() if kind in (None, name)}
-    listing = some(f"{name} in {folder}" for folder, name in found.items())
+    listing = preview_list(f"{name} in {folder}" for folder, name in found.items())
     require(
         len(chosen) == 1 or not found,
         f"{root} holds {listing}; choose one with --data.root or --data.dataset",
@@ -104,8 +104,8 @@ def _read_own(root: Path) -> Index:
             return tables
         require(
             same_classes and not says_more,
-            f"{root} has folders ({some(index.class_names, 3)}) and a table that give "
-            f"other classes, splits or groups: {tables.layout}. Choose with "
+            f"{root} has folders ({preview_list(index.class_names, 3)}) and a table "
+            f"that give other classes, splits or groups: {tables.layout}. Choose with "
             "--data.dataset folders or --data.dataset csv",
         )
     side_files.apply_split_lists(index, root)
@@ -154,8 +154,8 @@ def _drop_untrained_classes(index: Index) -> None:
         strange = [names[label] for label in present if new[label] is None]
         require(
             len(strange) < max(2, len(present)),
-            f"{index.root}: the {split} classes ({some(strange, 3)}) are not the "
-            f"training classes ({some(kept, 3)}); give them the same names",
+            f"{index.root}: the {split} classes ({preview_list(strange, 3)}) are not "
+            f"the training classes ({preview_list(kept, 3)}); give them the same names",
         )
         index.warn(
             f"{split} labels without a training photo, which are left out", strange
@@ -170,7 +170,7 @@ def _drop_untrained_classes(index: Index) -> None:
 
 def _check_names(index: Index) -> None:
     twice = [name for name, n in Counter(index.class_names).items() if n > 1]
-    require(not twice, f"{index.root} names two classes alike: {some(twice)}")
+    require(not twice, f"{index.root} names two classes alike: {preview_list(twice)}")
     spellings = defaultdict(list)
     for name in index.class_names:
         spellings[spelling(name)].append(repr(name))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Subset
 
 from fgvc_lightning.data.samples import Batch
 from fgvc_lightning.data.transforms import Augmentation, centre_crop
@@ -91,11 +92,14 @@ def make_loader(
     *,
     workers: int,
     pin_memory: bool,
+    fixed: bool,
 ) -> DataLoader[Batch]:
+    """A `fixed` one repeats its first epoch, as Lightning's `overfit_batches` wants."""
+    keys: Any = list(order) if fixed else None
     return DataLoader(
-        batches,
+        Subset(batches, keys) if fixed else batches,
         batch_size=None,
-        sampler=order,
+        sampler=None if fixed else order,
         num_workers=workers,
         pin_memory=pin_memory,
         persistent_workers=workers > 0,

@@ -56,7 +56,7 @@ class Index:
         default_factory=lambda: {split: [] for split in SPLITS}
     )
     crop_bottom: int = 0
-    groups: dict[str, str] = field(default_factory=dict)  # Class: generic class.
+    superclasses: dict[str, str] = field(default_factory=dict)  # By class.
     warnings: list[str] = field(default_factory=list)
 
     # The folder that was searched for photos, to which no result may be added.
@@ -65,7 +65,7 @@ class Index:
     def warn(self, what: str, names: Sequence[str]) -> None:
         """Record a warning about `names`, if there are any."""
         if names:
-            self.warnings.append(f"{what} ({len(names)}): {some(names)}")
+            self.warnings.append(f"{what} ({len(names)}): {preview_list(names)}")
 
 
 def split_named(name: str) -> str | None:
@@ -89,7 +89,7 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def preview_list(names: Iterable[object], limit: int = 5) -> str:
     """List the first few of `names` for a message."""
     every = [str(name) for name in names]
     more = f" and {len(every) - limit} more" if len(every) > limit else ""

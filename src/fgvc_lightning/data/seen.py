@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fgvc_lightning.data.copies import Pair, connected, standardised
+from fgvc_lightning.data.duplicates import Pair, connected, standardised
 from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.data.traits import TRAITS, equal, related
 
@@ -37,7 +37,7 @@ class Seen:
 
     def __or__(self, other: Self) -> Self:
         """What a model has seen after training on both."""
-        if self.is_like(other):
+        if self.is_like(other) or not len(self._rows(SPLITS)):
             return other
         return type(self)(
             {s: np.concatenate([self.splits[s], other.splits[s]]) for s in SPLITS}

@@ -6,7 +6,7 @@ from pathlib import Path
 from fgvc_lightning.data.csv_dataset import LIST_FOLDERS
 from fgvc_lightning.data.images import SUFFIXES, visible_entries
 from fgvc_lightning.data.lists import read_lines
-from fgvc_lightning.data.samples import SPLITS, Index, some, split_named
+from fgvc_lightning.data.samples import SPLITS, Index, preview_list, split_named
 from fgvc_lightning.errors import require
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".xls", ".ods")
@@ -63,9 +63,10 @@ def refuse_storage_folders(index: Index, cause: object) -> None:
         not tables
         or len(stems) > 1
         or re.search(r"class|label|^c?\W*$", stems.pop().lower()),
-        f"{index.root} has numbered folders ({some(index.class_names, 3)}), and its "
-        f"labels may be in {some(tables, 3)}: {cause or 'save that as a CSV file'}. If "
-        "the folders are the classes, give --data.dataset folders",
+        f"{index.root} has numbered folders ({preview_list(index.class_names, 3)}), "
+        f"and its labels may be in {preview_list(tables, 3)}: "
+        f"{cause or 'save that as a CSV file'}. If the folders are the classes, give "
+        "--data.dataset folders",
     )
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fgvc_lightning.data.copies import connected
-from fgvc_lightning.data.memory import FileMemory, text_digest
+from fgvc_lightning.data.duplicates import connected
+from fgvc_lightning.data.file_hashes import FileHashes, text_digest
 from fgvc_lightning.data.samples import SPLITS, Index, Sample
 from fgvc_lightning.data.traits import equal, read_traits, related
 from fgvc_lightning.errors import require
@@ -14,7 +14,7 @@ RARE = 5
 
 def complete_splits(
     index: Index,
-    memory: FileMemory,
+    memory: FileHashes,
     *,
     val_fraction: float,
     test_fraction: float,

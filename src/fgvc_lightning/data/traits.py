@@ -11,10 +11,10 @@ import numpy as np
 import xxhash
 from PIL import ExifTags, Image
 
-from fgvc_lightning.data import copies
-from fgvc_lightning.data.copies import SIDE, Pair, connected, equal_pairs
+from fgvc_lightning.data import duplicates
 from fgvc_lightning.data.decoding import FORMATS, load_image
-from fgvc_lightning.data.memory import FileMemory
+from fgvc_lightning.data.duplicates import SIDE, Pair, connected, equal_pairs
+from fgvc_lightning.data.file_hashes import FileHashes
 from fgvc_lightning.data.samples import Sample
 from fgvc_lightning.errors import UserError
 
@@ -33,7 +33,7 @@ BURST_PACES = ((5, 8), (1, 50))
 FRAMES_A_SECOND = 20
 
 
-def read_traits(samples: Sequence[Sample], memory: FileMemory | None) -> np.ndarray:
+def read_traits(samples: Sequence[Sample], memory: FileHashes | None) -> np.ndarray:
     """One `TRAITS` row a photo. Without a `memory` no photo is opened."""
     traits = np.zeros(len(samples), TRAITS)
     traits["file"] = [key_of(os.path.normpath(sample.file)) for sample in samples]
@@ -70,15 +70,15 @@ def related(traits: np.ndarray) -> tuple[list[Pair], list[Pair], list[Pair]]:
     many others. It is safer to keep them together, but they may be distinct photos.
     """
     looks, labels = traits["look"], traits["label"]
-    turned = copies.copy_pairs(looks)
-    mismatches = copies.burst_pairs(looks, labels)
+    turned = duplicates.copy_pairs(looks)
+    mismatches = duplicates.burst_pairs(looks, labels)
     crowded = _crowds(
-        [*turned, *mismatches, *copies.burst_pairs(looks, 0 * labels)], labels
+        [*turned, *mismatches, *duplicates.burst_pairs(looks, 0 * labels)], labels
     )
     same = equal(traits, "content", "pixels")
     same += [pair for pair in turned if pair[0] not in crowded]
     frames = [pair for pair in mismatches if pair[0] not in crowded]
-    same += [pair for pair in frames if mismatches[pair] < copies.COPY]
+    same += [pair for pair in frames if mismatches[pair] < duplicates.COPY]
     alike = _without_backdrops(turned, labels) + _without_backdrops(mismatches, labels)
 
     timed = np.flatnonzero(traits["second"])

@@ -1,5 +1,6 @@
 """Resize, crop and augment. Pixels are uint8, (3, H, W), channels last in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -54,10 +55,14 @@ def evaluation_pixels(path: str | Path, *, image_size: int, **resizing: int) -> 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A random crop and flip, then blur and sharpening with these probabilities."""
+    """A random crop and flip, then blur and sharpening with these probabilities.
+
+    Any `transforms` follow. They are seeded too, so that a run repeats exactly.
+    """
 
     blur: float = 0.0
     sharpen: float = 0.0
+    transforms: tuple[Callable[[Tensor], Tensor], ...] = ()
 
     def __call__(self, pixels: Tensor, size: int, random: Random) -> Tensor:
         top, left = (random.randint(0, pixels.shape[-1] - size) for _ in range(2))
@@ -69,4 +74,23 @@ class Augmentation:
             pixels = gaussian_blur(pixels, [5, 5], [random.uniform(0.1, 5)])
         if sharpen < self.sharpen:
             pixels = adjust_sharpness(pixels, 1.5)
+        return self._transformed(pixels, random) if self.transforms else pixels
+
+    def _transformed(self, pixels: Tensor, random: Random) -> Tensor:
+        shape, pixels = pixels.shape, pixels.clone()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(random.getrandbits(63))
+            for transform in self.transforms:
+                pixels = transform(pixels)
+        require(
+            isinstance(pixels, Tensor) and pixels.shape == shape,
+            f"--data.transforms must give a tensor of the crop's shape, {tuple(shape)}",
+        )
+        if pixels.is_floating_point():
+            require(
+                -0.25 <= pixels.min() <= pixels.max() <= 1.25,
+                "--data.transforms must give uint8, or floats from 0 to 1. Leave out "
+                "Normalize: the model normalises",
+            )
+            pixels = (255 * pixels).round().clamp(0, 255)
         return pixels

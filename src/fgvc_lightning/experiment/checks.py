@@ -9,12 +9,12 @@ from fgvc_lightning.errors import require
 from fgvc_lightning.experiment.build import build_model, build_trainer
 from fgvc_lightning.experiment.hardware import process_count
 from fgvc_lightning.experiment.identity import defining_settings, planned_data
-from fgvc_lightning.runs import Config
+from fgvc_lightning.records import RunConfig
 
 _passed: set[str] = set()
 
 
-def check(config: Config) -> None:
+def check(config: RunConfig) -> None:
     """Check one of a sweep's runs, skipping the parts that earlier ones shared."""
     check_length(config)
     data, settings = planned_data(config), defining_settings(config)
@@ -31,14 +31,14 @@ def check(config: Config) -> None:
     data.prepare(SPLITS)
 
 
-def check_length(config: Config) -> None:
+def check_length(config: RunConfig) -> None:
     """The schedule needs to know where the run ends."""
     for key, default in (("max_epochs", None), ("accumulate_grad_batches", 1)):
         value = config["trainer"].get(key, default)
         require(value and value > 0, f"--trainer.{key} must be at least 1, got {value}")
 
 
-def _build_without_memory(config: Config) -> None:
+def _build_without_memory(config: RunConfig) -> None:
     data = planned_data(config)
     with torch.device("meta"):
         build_model(config, data, load_weights=False)

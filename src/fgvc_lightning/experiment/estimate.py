@@ -20,14 +20,46 @@ from fgvc_lightning.experiment.hardware import (
 )
 from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.machine import duration, reuse_freed_memory
-from fgvc_lightning.runs import Config
-from fgvc_lightning.training.scores import OUTPUT
-from fgvc_lightning.training.speed import stores_stages
+from fgvc_lightning.records import RunConfig
+from fgvc_lightning.training.callbacks.device_tuning import stores_stages
 
 # A CPU's time is proportional to the batch, so a few large images are enough.
 CPU_PIXELS = 2**18
 # Lightning, the loader and the checkpoint, which the timed steps leave out.
 _OVERHEAD_FACTOR, _OVERHEAD_SECONDS = 1.15, 1.0
+
+
+class PhotoSeconds(NamedTuple):
+    """What one photo costs, however that was found."""
+
+    backbone: float  # One pass at training's precision.
+    backbone_scoring: float  # One pass in float32.
+    head: float  # A training step, without the backbone's forward pass.
+    head_scoring: float = 0.0
+
+
+def run_seconds(
+    config: RunConfig,
+    data: FGVCDataModule,
+    cost: PhotoSeconds,
+    *,
+    stored: bool,
+    test: bool,
+) -> tuple[float, float]:
+    """A run's own seconds, and those of `stored` stages, which other runs share."""
+    epochs = config["trainer"].get("max_epochs") or 1
+    train, val, tested = (len(data.samples(split)) for split in SPLITS)
+    tested *= test
+    passes, val_passes = (
+        (epochs if not stored or data.augment else 1),
+        (1 if stored else epochs),
+    )
+    backbone = (
+        passes * train * cost.backbone
+        + (val_passes * val + tested) * cost.backbone_scoring
+    )
+    heads = epochs * train * cost.head + (epochs * val + tested) * cost.head_scoring
+    return (heads, backbone) if stored else (heads + backbone, 0.0)
 
 
 class Estimate(NamedTuple):
@@ -36,7 +68,7 @@ class Estimate(NamedTuple):
     checkpoint_bytes: int
 
 
-def announce_time(config: Config, data: FGVCDataModule) -> None:
+def announce_time(config: RunConfig, data: FGVCDataModule) -> None:
     """Say how long a recipe that was made for GPUs will take without one."""
     if config["preset"] != "paper" or device_type(config) == "cuda":
         return
@@ -52,7 +84,7 @@ def announce_time(config: Config, data: FGVCDataModule) -> None:
     )
 
 
-def estimate(config: Config, data: FGVCDataModule) -> Estimate:
+def estimate(config: RunConfig, data: FGVCDataModule) -> Estimate:
     """Estimate one training and test, at torch's present number of threads."""
     device, processes = device_type(config), process_count(config)
     model = build_model(config, data, load_weights=False).to(device)
@@ -73,27 +105,27 @@ def estimate(config: Config, data: FGVCDataModule) -> Estimate:
         found[-1].sum().item()  # Waits for the device.
         return found
 
-    stored = stages() if stores_stages(model.backbone, data, device) else None
+    stored = stores_stages(model, data, device)
+    passes = (
+        [_time(mixed(stages)), _time(torch.no_grad()(stages))] if stored else [0, 0]
+    )
+    if stored:  # From here on the backbone costs nothing, as with its stages on disk.
+        kept = stages()
+        model.backbone.forward = lambda images: kept  # type: ignore[method-assign]
 
     def train() -> None:
         with mixed:
-            terms = model.loss_terms(stored or stages(), labels)
+            terms = model.image_losses(images, labels)
         torch.stack([*terms.values()]).sum().backward()
         next(model.head.parameters()).sum().item()
 
     @torch.no_grad()
     def evaluate() -> None:
-        model.eval().head_logits(stored or stages())[OUTPUT].sum().item()
+        model.eval()(images).sum().item()
 
-    epochs = config["trainer"]["max_epochs"]
-    train_count, val_count, test_count = (len(data.samples(s)) for s in SPLITS)
-    seconds = epochs * train_count * _time(train)
-    seconds += (epochs * val_count + test_count) * _time(evaluate)
-    shared = 0.0
-    if stored:
-        shared = (epochs if data.augment else 1) * train_count * _time(mixed(stages))
-        shared += (val_count + test_count) * _time(stages)
-    copies = 3 if config["model"]["init_args"]["optimizer"] == "adamw" else 2
+    cost = PhotoSeconds(passes[0], passes[1], _time(train), _time(evaluate))
+    seconds, shared = run_seconds(config, data, cost, stored=stored, test=True)
+    copies = 3 if model.options.optimizer == "adamw" else 2
     size = sum(
         p.nbytes * (copies if p.requires_grad else 1) for p in model.parameters()
     )
@@ -101,14 +133,14 @@ def estimate(config: Config, data: FGVCDataModule) -> Estimate:
     return Estimate(_OVERHEAD_SECONDS + scale * seconds, scale * shared, size)
 
 
-def footprint(config: Config) -> tuple[int, float | None]:
+def footprint(config: RunConfig) -> tuple[int, float | None]:
     """The network's parameters, and its GMAC for one photo. No weights are needed."""
     data = planned_data(config)
     with torch.device("meta"):
         model = build_model(config, data, load_weights=False)
     model.to("meta").eval().requires_grad_(False)
     parameters = sum(p.numel() for p in model.parameters())
-    images = torch.zeros(1, 3, data.image_size, data.image_size, device="meta")
+    images = torch.zeros(1, 3, data.image_size, data.image_size, device="meta").byte()
     try:
         with FlopCounterMode(display=False) as counter:
             model(images)

@@ -4,32 +4,36 @@ import sys
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from pytorch_lightning import Trainer
 
+from fgvc_lightning.config.arguments import method_path, split_arguments
+from fgvc_lightning.config.parser import build_data, cli_for, data_class, import_class
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.decoding import DECODER
-from fgvc_lightning.data.groups import read_groups
+from fgvc_lightning.data.samples import preview_list
 from fgvc_lightning.data.seen import Seen
+from fgvc_lightning.data.superclasses import read_superclasses
 from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import record
-from fgvc_lightning.experiment.arguments import split_arguments
-from fgvc_lightning.experiment.build import build_trainer
+from fgvc_lightning.experiment.build import brief_errors, build_trainer
+from fgvc_lightning.experiment.callbacks import DieOnSigterm
 from fgvc_lightning.experiment.first_release import recover_seen
 from fgvc_lightning.experiment.folder import claim_files, holding, require_same_run
-from fgvc_lightning.experiment.lightning_cli import cli_for
-from fgvc_lightning.experiment.recipes import flatten
 from fgvc_lightning.files import write_csv
 from fgvc_lightning.ownership import RUN
-from fgvc_lightning.runs import PREDICTION_COLUMNS, Config, RunFolder, overlap
-from fgvc_lightning.training.callbacks import DieOnSigterm
-from fgvc_lightning.training.checkpoint import changed_code, load_model
+from fgvc_lightning.records import RunConfig, Settings, flatten
+from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder, overlap
+from fgvc_lightning.tracking.wandb_logger import tracked
 from fgvc_lightning.training.classifier import Classifier
-from fgvc_lightning.training.groups import GroupScore, score_groups
+from fgvc_lightning.training.loading import changed_code, load_model
 from fgvc_lightning.training.scores import OUTPUT, Scores
-from fgvc_lightning.training.tracking import tracked
+from fgvc_lightning.training.superclass_scores import (
+    SuperclassScore,
+    score_superclasses,
+)
 
 Split = Literal["val", "test"]
 
@@ -47,6 +51,9 @@ def evaluate(
     A test is recorded in `out`, or else beside the checkpoint. Validation, which
     `fit` has already recorded, is only returned unless there is an `out`.
     """
+    given, overrides = split_arguments(arguments)
+    if "model" in given:
+        import_class("--model", method_path(given["model"]), Classifier)
     model = load_model(checkpoint)
     if changed := changed_code(model):
         require(
@@ -55,12 +62,12 @@ def evaluate(
             "give a new --out",
         )
         model.record.setdefault("protocol", {})["scoring"] = f"{changed}, not this."
-    config = _settings(model, arguments)
+    config = _settings(model, given, overrides)
     trainer = build_trainer(config, [DieOnSigterm()], enable_checkpointing=False)
     data = _unseen_data(model, config["data"], split, checkpoint)
     data.check_processes(trainer.world_size)
     if groups is not None:
-        data.groups = read_groups(groups, data.class_names)
+        data.superclasses = read_superclasses(groups, data.class_names)
     if split == "val" and out is None:
         metrics = score(split, trainer, model, data, None)
     else:
@@ -82,9 +89,14 @@ def score(
 ) -> dict[str, float]:
     """Run one pass, and add it to `run`."""
     loop = trainer.test if split == "test" else trainer.validate
-    loop(model, datamodule=data, verbose=False)
+    with brief_errors():
+        loop(model, datamodule=getattr(data, "module", data), verbose=False)
     scores, names, samples = model.scores, model.class_names, data.samples(split)
-    metrics = {f"{split}/{name}": value for name, value in scores.metrics.items()}
+    logged = trainer.callback_metrics.items()  # A method may log more of its own.
+    metrics = {
+        key: float(value) for key, value in logged if key.startswith(f"{split}/")
+    }
+    metrics |= {f"{split}/{name}": value for name, value in scores.metrics.items()}
     shared = {
         f"{split}_left_out": data.left_out[split],
         f"{split}_copies_kept": data.copies_kept[split],
@@ -105,8 +117,8 @@ def score(
         write_csv(run.predictions, PREDICTION_COLUMNS, rows, RUN)
         result["calibrated_on"] = "held-out" if model.calibration != 1 else "test"
         _write_scores(run, paths, scores, held_out=bool(model.calibration != 1))
-        if by_group := score_groups(labels, predicted, data.groups):
-            write_csv(run.groups, GroupScore._fields, by_group, RUN)
+        if by_group := score_superclasses(labels, predicted, data.superclasses):
+            write_csv(run.groups, SuperclassScore._fields, by_group, RUN)
         result["data"] = {
             **result["data"],
             **_tested_on(data),
@@ -142,10 +154,9 @@ def _write_scores(
     write_csv(run.scores, list(columns), zip(*columns.values(), strict=True), RUN)
 
 
-def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
+def _settings(model: Classifier, given: Settings, overrides: list[str]) -> RunConfig:
     """The run's data settings under the user's. Nothing else is taken from the file,
     so a checkpoint can neither name code to run nor switch uploads on."""
-    given, overrides = split_arguments(arguments)
     require(
         not any(word.startswith("--model.") for word in overrides),
         "the model's settings come from the checkpoint; leave out --model.*",
@@ -156,23 +167,44 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
         **model.record.get("preprocessing", {}),
     }
     sizes.pop("crop_bottom", None)
-    require(
-        trained or "data.root" in given,
-        "this checkpoint names no dataset; give --data.root",
-    )
     settings = flatten({"data": trained["data"] if trained else sizes})
-    settings.pop("data.cache_dir", None)
-    if "data.root" in given and not _is_own_root(model, given["data.root"]):
+    own_data, was = given.pop("data", None), settings.pop("data", None)
+    require(
+        (trained and not was) or own_data or "data.root" in given,
+        f"this run's data came from {was}; add --data {was}"
+        if was
+        else "this checkpoint names no dataset; give --data.root",
+    )
+    if own_data != was:
+        settings = {} if own_data else flatten({"data": sizes})
+    settings = {
+        k: v
+        for k, v in settings.items()
+        if "class_path" not in repr(v) and k != "data.cache_dir"
+    }
+    if (
+        not own_data
+        and "data.root" in given
+        and not _is_own_root(model, given["data.root"])
+    ):
         settings = {
             k: v for k, v in settings.items() if not k.endswith(("dataset", "_column"))
         }
-    elif trained and model.record["data"]["kind"] == "folders":
+    elif trained and not own_data and model.record["data"]["kind"] == "folders":
         settings["data.dataset"] = "folders"  # Whatever has been put beside them since.
     if trained:
         for key in ("project", "group", "name", "axes"):
             settings[f"tracking.{key}"] = trained["tracking"][key]
     settings |= {k: v for k, v in given.items() if k.startswith(("data.", "tracking."))}
-    config = cli_for(type(model)).parse(settings, overrides)
+    config = cli_for(type(model), data_class(own_data)).parse(settings, overrides)
+    config["model"] = {
+        "class_path": model.record["method"],
+        "init_args": dict(model.hparams),
+    }
+    if own_data:
+        config["data"] = {"class_path": own_data, **config.get("data", {})}
+        return cast(RunConfig, config)
+    config["data"]["transforms"] = None  # Only training has them.
     require(
         config["data"]["image_size"] == model.backbone.image_size,
         f"--data.image_size: this model was built for {model.backbone.image_size}",
@@ -181,14 +213,23 @@ def _settings(model: Classifier, arguments: Sequence[str]) -> Config:
         config["data"]["decoder"] == sizes.get("decoder", DECODER),
         f"--data.decoder: this model was trained with decoder {sizes.get('decoder')}",
     )
-    method = {"class_path": model.record["method"], "init_args": dict(model.hparams)}
-    return {**config, "model": method}
+    return cast(RunConfig, config)
 
 
 def _unseen_data(
     model: Classifier, settings: Mapping[str, Any], split: Split, checkpoint: Path
 ) -> FGVCDataModule:
     """The data's own split, else the run's held-out photos, else all unseen ones."""
+    if "class_path" in settings:
+        own = build_data(dict(settings))
+        require(
+            own.class_names == model.class_names,
+            f"{own.root} has other classes than the model's: "
+            f"{preview_list(model.class_names)}",
+        )
+        own.prepare([split])
+        require(own.samples(split), f"{own.root} has no {split}_dataloader")
+        return own
     data = FGVCDataModule(**{**settings, "val_fraction": 0.0, "test_fraction": 0.0})
     data.use_classes(model.class_names)
     record = model.record
@@ -235,7 +276,7 @@ def _unseen_data(
 
 
 def _is_own_root(model: Classifier, root: str | None) -> bool:
-    own = model.record.get("config", {}).get("data", {}).get("root")
+    own = flatten(model.record.get("config", {})).get("data.root", "")
     return (
         bool(own and root)
         and Path(own).resolve() == Path(str(root)).expanduser().resolve()

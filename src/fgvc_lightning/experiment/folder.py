@@ -1,6 +1,6 @@
 """Takes a run folder for one run, and never from another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ from fgvc_lightning import ownership
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import remove_partial_files, write_text
-from fgvc_lightning.runs import FORMAT, Config, RunFolder
+from fgvc_lightning.records import RunConfig
+from fgvc_lightning.runs import FORMAT, RunFolder
 from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
 
 # Long enough for the processes of a killed attempt to end.
@@ -24,10 +25,10 @@ def claim_files(
 ) -> None:
     """Refuse a folder in which writing `files` would harm the user's files or data."""
     ownership.require_outside(run.path, filter(None, [data.searched]))
-    ownership.claim(ownership.RUN, files, [data.root, *inputs])
+    ownership.claim(ownership.RUN, files, [Path(data.root), *inputs])
 
 
-def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
+def require_same_run(run: RunFolder, record: Mapping[str, Any]) -> None:
     """Refuse a folder whose checkpoint or result has other settings or data."""
     require(not run.path.is_file(), f"--out {run.path} is a file, not a folder")
     stored = run.read_result()
@@ -40,7 +41,7 @@ def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
     changed = [
         f"{key} is {old.get(key)} there, {new.get(key)} here"
         for key in {**new, **old}
-        if old.get(key) != new.get(key)
+        if not _agrees(old.get(key), new.get(key))
     ]
     require(
         not changed,
@@ -59,6 +60,15 @@ def require_same_run(run: RunFolder, record: dict[str, Any]) -> None:
     )
 
 
+def _agrees(old: Any, new: Any) -> bool:
+    """Release 0.1.0 left a callback's default arguments out."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(_agrees(old[key], new.get(key)) for key in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_agrees, old, new))
+    return old == new
+
+
 @contextmanager
 def holding(run: RunFolder, *, writer: bool) -> Iterator[None]:
     """Keep other commands out of the folder. Only a run's first process writes."""
@@ -75,7 +85,7 @@ def holding(run: RunFolder, *, writer: bool) -> Iterator[None]:
         yield
 
 
-def write_config(run: RunFolder, config: Config) -> None:
+def write_config(run: RunFolder, config: RunConfig) -> None:
     text = yaml.safe_dump(
         {"format": FORMAT, **config}, sort_keys=False, allow_unicode=True
     )

@@ -12,10 +12,10 @@ from pytorch_lightning.plugins.environments import (
 from pytorch_lightning.strategies import DDPStrategy
 
 from fgvc_lightning.errors import require
-from fgvc_lightning.runs import Config
+from fgvc_lightning.records import RunConfig
 
 
-def device_type(config: Config) -> str:
+def device_type(config: RunConfig) -> str:
     """The kind of device that Lightning will choose: cuda, mps or cpu."""
     asked = config["trainer"].get("accelerator", "auto")
     if asked not in ("auto", "gpu"):
@@ -43,7 +43,7 @@ def default_precision(device: str) -> str:
     return "bf16-mixed" if has_bfloat16 else "32-true"
 
 
-def precision_of(config: Config) -> str:
+def precision_of(config: RunConfig) -> str:
     """The precision that was asked for, or else the device's default."""
     trainer, device = config["trainer"], device_type(config)
     precision = str(trainer.get("precision") or default_precision(device))
@@ -60,7 +60,7 @@ def mixed_precision(device: str, precision: str) -> torch.autocast:
     return torch.autocast(device, half, enabled=not precision.startswith("32"))
 
 
-def process_count(config: Config) -> int:
+def process_count(config: RunConfig) -> int:
     """Processes that `--trainer.devices` asks for on one machine."""
     devices = config["trainer"].get("devices", 1)
     if isinstance(devices, list):
@@ -76,7 +76,7 @@ def process_count(config: Config) -> int:
     return int(devices)
 
 
-def hardware_options(config: Config, *, own_ranks: bool) -> dict[str, Any]:
+def hardware_options(config: RunConfig, *, own_ranks: bool) -> dict[str, Any]:
     """Trainer arguments for this machine.
 
     Args:

@@ -6,20 +6,22 @@ import re
 from functools import cache, lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from fgvc_lightning import code_version
+from fgvc_lightning.config.parser import build_data
 from fgvc_lightning.data.columns import Columns
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.layouts import read_dataset
 from fgvc_lightning.data.samples import SPLITS
 from fgvc_lightning.errors import require
-from fgvc_lightning.experiment.recipes import Settings, flatten
-from fgvc_lightning.runs import Config
-from fgvc_lightning.training.checkpoint import method_modules
+from fgvc_lightning.records import RunConfig, Settings, flatten
+from fgvc_lightning.training.loading import method_modules
 
 # Where and how a run executes. The data's contents stand in for its location, and
 # for the way it is read.
 _INCIDENTAL = {
+    *("preset", "preset_edition", "recipe", "sized_for_minutes"),
     *(
         f"data.{key}"
         for key in ("root", "dataset", "num_workers", "cache", "cache_dir")
@@ -39,38 +41,56 @@ _UNSTATED = {
     "model.zoom": 0,
     "model.probe": False,
     "data.augment": True,
-    "data.generated_test_photos": 0,
+    **{f"data.{key}": 0 for key in ("generated_test_photos", "rand_augment")},
+    **{
+        f"model.{key}": 0
+        for key in ("weight_averaging", "label_smoothing", "mixup", "cutmix")
+    },
+    **dict.fromkeys(("model.as_printed", "model.normalized"), False),
+    **dict.fromkeys(("model.class_weights", "data.transforms"), None),
+    "model.layer_decay": 1,
 }
+_LIBRARIES = ("pytorch_lightning.", "torch.", "torchvision.", "timm.")
 _VALIDATION_TIMES = ("check_val_every_n_epoch", "val_check_interval", "max_steps")
 
 
-def defining_settings(config: Config) -> Settings:
+def defining_settings(config: RunConfig) -> Settings:
     """The settings that can change a result, by their command-line names."""
-    model = config["model"]
-    settings = {
-        "model": model["class_path"],
-        "seed_everything": config["seed_everything"],
-        **flatten({**config, "model": model["init_args"], "tracking": {}}),
-    }
-    if settings["model.weights"] is not None:
-        settings["model.weights"] = _weights_digest(Path(settings["model.weights"]))
+    settings = flatten(config)
+    for key in ("model.weights", "init_from"):
+        if settings.get(key):
+            settings[key] = _weights_digest(Path(settings[key]))
+    # What a user's own data module makes of its options is not known.
+    own = {
+        key for key in settings if key.startswith("data.") and "data" in settings
+    } - {"data.num_workers"}
     return {
         key: value
         for key, value in settings.items()
-        if key not in _INCIDENTAL and (key, value) not in _UNSTATED.items()
+        if (key in own or key not in _INCIDENTAL)
+        and not key.startswith("tracking.")
+        and (key, value) not in _UNSTATED.items()
     }
 
 
-def code_of(config: Config) -> dict[str, str]:
+def code_of(config: RunConfig) -> dict[str, str]:
     """The versions of the code that computes this run, where they are not the first."""
     code = code_version.versions(
         method_modules(resolve_name(config["model"]["class_path"]))
     )
     trainer = config["trainer"]
     named = re.findall(
-        r'"class_path": "([\w.]+)\.\w+"', json.dumps(trainer.get("callbacks"))
+        r'"class_path": "([\w.]+)\.\w+"',
+        json.dumps(
+            [
+                trainer.get("callbacks"),
+                config["data"],
+                config.get("optimizer"),
+                config.get("lr_scheduler"),
+            ]
+        ),
     )
-    if own := [name for name in named if not name.startswith("pytorch_lightning.")]:
+    if own := [name for name in named if not name.startswith(_LIBRARIES)]:
         code["callbacks"] = json.dumps(code_version.versions(own, []))
     # Release 0.1.0 could end these runs with a stale validation and calibration.
     if not trainer.keys().isdisjoint(_VALIDATION_TIMES):
@@ -83,7 +103,7 @@ def code_of(config: Config) -> dict[str, str]:
     return code
 
 
-def run_id(config: Config) -> str:
+def run_id(config: RunConfig) -> str:
     """A hash of the settings, the seed, the contents of every split, and the code."""
     parts = [
         defining_settings(config),
@@ -93,41 +113,50 @@ def run_id(config: Config) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def photo_counts(config: Config) -> dict[str, int]:
+def photo_counts(config: RunConfig) -> dict[str, int]:
     return _contents(json.dumps(config["data"], sort_keys=True))[1]
 
 
-def planned_data(config: Config) -> FGVCDataModule:
+def planned_data(config: RunConfig) -> FGVCDataModule:
     """The config's data as first seen by this process, shared by a sweep's cells."""
     return _data(json.dumps(config["data"], sort_keys=True))
 
 
+def class_count(data: dict[str, Any]) -> int:
+    if "class_path" in data:
+        return _data(json.dumps(data, sort_keys=True)).num_classes
+    if data["root"] is None:
+        return data["generated_classes"]
+    return _listed_classes(data["root"], data["dataset"], Columns.of(data))
+
+
 @lru_cache(maxsize=8)
-def class_count(root: str, dataset: str | None, columns: Columns) -> int:
+def _listed_classes(root: str, dataset: str | None, columns: Columns) -> int:
     return len(read_dataset(root, dataset, columns).class_names)
 
 
 def forget_data() -> None:
     """Look at the datasets afresh; call it before planning a sweep."""
-    class_count.cache_clear()
+    _listed_classes.cache_clear()
     _data.cache_clear()
     _contents.cache_clear()
 
 
 @lru_cache(maxsize=8)
 def _data(settings: str) -> FGVCDataModule:
-    return FGVCDataModule(**json.loads(settings))
+    return build_data(json.loads(settings))
 
 
 @cache
 def _contents(settings: str) -> tuple[str, dict[str, int]]:
     data = _data(settings)
-    data.keep_unseen("test", data.seen(), data.kind)
+    if isinstance(data, FGVCDataModule):
+        data.keep_unseen("test", data.seen(), data.kind)
     return data.fingerprint(SPLITS), {s: len(data.samples(s)) for s in SPLITS}
 
 
 def _weights_digest(path: Path) -> str:
-    require(path.is_file(), f"model.weights: there is no file {path}")
+    require(path.is_file(), f"there is no weights file {path}")
     status = path.stat()
     return _file_digest(path, status.st_size, status.st_ctime_ns)
 

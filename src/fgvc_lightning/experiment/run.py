@@ -6,14 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer, seed_everything
-from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.utilities import rank_zero_only
 
 from fgvc_lightning import ownership
+from fgvc_lightning.config.parser import build_data
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import require
-from fgvc_lightning.experiment import record
-from fgvc_lightning.experiment.build import build_model, build_trainer
+from fgvc_lightning.experiment import record, transfer
+from fgvc_lightning.experiment.build import brief_errors, build_model, build_trainer
+from fgvc_lightning.experiment.callbacks import (
+    DieOnSigterm,
+    EpochSeed,
+    History,
+    LastCheckpoint,
+)
 from fgvc_lightning.experiment.checks import check_length
 from fgvc_lightning.experiment.estimate import announce_time
 from fgvc_lightning.experiment.evaluate import score
@@ -24,15 +30,15 @@ from fgvc_lightning.experiment.folder import (
     require_same_run,
     write_config,
 )
-from fgvc_lightning.runs import Config, RunFolder
-from fgvc_lightning.training.callbacks import DieOnSigterm, History
+from fgvc_lightning.records import RunConfig
+from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.tracking.wandb_logger import tracked
 from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
 from fgvc_lightning.training.classifier import Classifier
-from fgvc_lightning.training.tracking import tracked
 
 
 def fit(
-    config: Config, folder: Path, *, test: bool = False, own_ranks: bool = False
+    config: RunConfig, folder: Path, *, test: bool = False, own_ranks: bool = False
 ) -> dict[str, Any] | None:
     """Train, or do what is left of it. Returns the result on the first process.
 
@@ -41,21 +47,21 @@ def fit(
     check_length(config)
     run = RunFolder(folder)
     history = History(run.history)
-    last = ModelCheckpoint(
-        folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
-    )
-    trainer = build_trainer(
-        config, [DieOnSigterm(), history, last], own_ranks=own_ranks
-    )
+    seed = config["seed_everything"]
+    callbacks = [DieOnSigterm(), EpochSeed(seed), history, LastCheckpoint(folder)]
+    trainer: Any = build_trainer(config, callbacks, out=folder, own_ranks=own_ranks)
     resuming = run.checkpoint.exists()
     stored = read_checkpoint(run.checkpoint)[RECORD] if resuming else {}
     if "photos" in stored:  # A run of release 0.1.0 keeps its pixels and its split.
         config = {**config, "data": {**config["data"], "decoder": 1}}
         if stored["data"]["kind"] == "folders":
             config["data"]["dataset"] = "folders"
-    data = FGVCDataModule(**config["data"])
+    data = build_data(config["data"])
+    data.seed, ours = seed, isinstance(data, FGVCDataModule)
     if "photos" in stored:
         restore_split(data, stored)
+    source = Path(config["init_from"]) if "init_from" in config else None
+    seen = source and transfer.leave_out_seen(data, source)
     data.check_processes(trainer.world_size)
     identity = record.identify(config, data)
     require_same_run(run, identity)
@@ -83,27 +89,44 @@ def fit(
         run.groups,
     ]
     claim_files(run, data, [path for path in files if path not in settled], [])
-    if not (own_ranks or resuming) and trainer.is_global_zero:
+    if ours and not (own_ranks or resuming) and trainer.is_global_zero:
         announce_time(config, data)
 
-    seed_everything(config["seed_everything"], verbose=False)
-    model = build_model(config, data, load_weights=not resuming)
+    seed_everything(seed, verbose=False)
+    model = build_model(config, data, load_weights=not (resuming or source))
     data.prepare(["train", "val"])
-    model.record |= {**identity, "protocol": record.protocol(model, data, trainer)}
-    notes = [f"{key}: {text}" for key, text in model.record["protocol"].items()]
-    notes += [f"warning: {text}" for text in data.warnings]
-    _say(trainer, "\n".join(notes + [f"Resuming {run.checkpoint}"] * resuming))
+    model.record |= identity | {"class_names": list(data.class_names)}
+    start = None
+    if source and seen and not resuming:
+        start, model.record["seen"] = (
+            transfer.load_weights(model, data, source),
+            seen.stored(),
+        )
+    # Lightning drops these for the model's own, unless a method has left them out.
+    trainer.callbacks += [
+        *Classifier.configure_callbacks(model),
+        record.Protocol(data, start),
+    ]
+    if resuming:
+        _say(trainer, f"Resuming {run.checkpoint}")
 
     with holding(run, writer=trainer.is_global_zero):
         require_same_run(run, identity)  # Another may have held the lock before us.
         if trainer.is_global_zero and run.config not in settled:
             write_config(run, config)
-        if trainer.is_global_zero and run.split not in settled:
+        if ours and trainer.is_global_zero and run.split not in settled:
             data.write_split(run.split)
-        with tracked(trainer, config, run):
+        with tracked(trainer, config, run), brief_errors():
             # A checkpoint of the last epoch only restores the weights here.
             checkpoint = run.checkpoint if resuming else None
-            trainer.fit(model, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+            trainer.fit(
+                model,
+                datamodule=getattr(data, "module", data),
+                ckpt_path=checkpoint,
+                weights_only=True,
+            )
+            if checkpoint and not hasattr(history, "started"):  # They may be averaged.
+                model.load_state_dict(read_checkpoint(checkpoint)["state_dict"])
             if config["trainer"].get("fast_dev_run"):
                 return None
             if trainer.is_global_zero:
@@ -113,7 +136,7 @@ def fit(
     return run.read_result() if trainer.is_global_zero else None
 
 
-def trial(config: Config, folder: Path, *, test: bool = True) -> None:
+def trial(config: RunConfig, folder: Path, *, test: bool = True) -> None:
     """Be one rank of a sweep's run, in a process that the sweep started."""
     # A forked rank inherits 0, from when Lightning was imported.
     rank_zero_only.rank = int(os.environ.get("LOCAL_RANK", 0))  # type: ignore[attr-defined]

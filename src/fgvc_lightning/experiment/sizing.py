@@ -12,8 +12,9 @@ from filelock import FileLock
 
 from fgvc_lightning.backbones.kernels import linear
 from fgvc_lightning.cache_entries import recall, remember
-from fgvc_lightning.data.memory import cache_folder, text_digest
-from fgvc_lightning.experiment.arguments import SIZED_FOR
+from fgvc_lightning.config.recipes import read_preset
+from fgvc_lightning.data.file_hashes import cache_folder, text_digest
+from fgvc_lightning.experiment.estimate import PhotoSeconds, run_seconds
 from fgvc_lightning.experiment.hardware import (
     device_type,
     launched_job,
@@ -21,12 +22,12 @@ from fgvc_lightning.experiment.hardware import (
     precision_of,
 )
 from fgvc_lightning.experiment.identity import planned_data
-from fgvc_lightning.experiment.recipes import Settings, flatten, read_sizes
-from fgvc_lightning.runs import Config
+from fgvc_lightning.records import RunConfig, Settings, flatten
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
 _MIXED_EFFICIENCY, _FULL_EFFICIENCY = 0.45, 0.7
-_HEAD_GMAC = 2.5  # Decoding a photo and training the head, in the backbone's coin.
+# An epoch of the head on a photo takes as long as this much work in a backbone.
+_HEAD_GMAC = 0.625
 _START_SECONDS = 10
 _PLANNED_SHARE = 0.85  # Of the time; the rest is for a wrong estimate.
 _THREAD_SCALING = 0.9  # n threads do the work of n to this power.
@@ -52,15 +53,15 @@ class Size(NamedTuple):
         }
 
 
-def choose_size(configs: Sequence[Config], threads: int) -> Settings:
+def choose_size(configs: Sequence[RunConfig], threads: int) -> Settings:
     """The preset's last model that all these runs train in time, or else its first.
 
     If one of them names a backbone or an image size, the preset's own serve for all.
     """
-    sizes = [Size(*row) for row in read_sizes(configs[0]["preset"])[1]]
-    if not (sizes and all(SIZED_FOR in config for config in configs)):
+    sizes = [Size(*row) for row in read_preset(configs[0]["preset"]).get("sizes", [])]
+    if not (sizes and all("sized_for_minutes" in config for config in configs)):
         return {}
-    limit = 60 * configs[0][SIZED_FOR]
+    limit = 60 * configs[0]["sized_for_minutes"]
     needs = [_seconds(sizes, config, threads) for config in configs]
     seconds = [max(column) for column in zip(*needs, strict=True)]
     if seconds[0] > limit:
@@ -86,12 +87,12 @@ def choose_size(configs: Sequence[Config], threads: int) -> Settings:
     return size.settings()
 
 
-def size_of(config: Config | None, minutes: float) -> Settings | None:
+def size_of(config: RunConfig | None, minutes: float) -> Settings | None:
     """The size that the preset gave an earlier run, unless it was for other minutes."""
-    if not config or config.get(SIZED_FOR, minutes) != minutes:
+    if not config or config.get("sized_for_minutes", minutes) != minutes:
         return None
-    rows = [Size(*row) for row in read_sizes(config["preset"])[1]]
-    earlier = flatten({"model": config["model"]["init_args"], "data": config["data"]})
+    rows = [Size(*row) for row in read_preset(config["preset"]).get("sizes", [])]
+    earlier = flatten(config)
     if earlier["model.backbone"] not in {row.backbone for row in rows}:
         return None
     for row in rows:
@@ -103,18 +104,24 @@ def size_of(config: Config | None, minutes: float) -> Settings | None:
     return {key: earlier[key] for key in rows[0].settings()}
 
 
-def _seconds(sizes: list[Size], config: Config, threads: int) -> list[float]:
+def _seconds(sizes: list[Size], config: RunConfig, threads: int) -> list[float]:
     data, device = planned_data(config), device_type(config)
     folder = cache_folder(config["data"]["cache_dir"])
     training = _usable_rate(folder, device, precision_of(config), threads)
     scoring = _usable_rate(folder, device, "32", threads)
-    train, val = (len(data.samples(split)) for split in ("train", "val"))
-    passes, val_passes = _backbone_passes(config)
+    frozen = config["model"]["init_args"]["freeze_backbone"]
+    # The backward pass costs two forward ones.
+    backward = 0 if frozen else 2
+    costs = (
+        PhotoSeconds(
+            gmac / training, gmac / scoring, (_HEAD_GMAC + backward * gmac) / training
+        )
+        for *_, gmac in sizes
+    )
+    stored = frozen and config["data"]["cache"] and not config["data"]["augment"]
     return [
-        _START_SECONDS
-        + train * (passes * size.gmac + _HEAD_GMAC) / training
-        + val * val_passes * size.gmac / scoring
-        for size in sizes
+        _START_SECONDS + sum(run_seconds(config, data, cost, stored=stored, test=False))
+        for cost in costs
     ]
 
 
@@ -132,15 +139,6 @@ def matrix_rate(device: str, precision: str) -> float:
             times.append(time.perf_counter() - start)
     torch.set_num_threads(threads)
     return side**3 / min(times) / 1e9
-
-
-def _backbone_passes(config: Config) -> tuple[int, int]:
-    """Forward passes' worth of work for each training and each validation photo."""
-    data, frozen = config["data"], config["model"]["init_args"]["freeze_backbone"]
-    if frozen and data["cache"] and not data["augment"]:
-        return 1, 1
-    epochs = config["trainer"].get("max_epochs") or 1
-    return 1 + epochs * (1 if frozen else 3), epochs
 
 
 def _usable_rate(folder: Path, device: str, precision: str, threads: int) -> float:

@@ -12,9 +12,9 @@ from tqdm import tqdm
 from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.data.samples import Box, Sample
 from fgvc_lightning.errors import require
+from fgvc_lightning.inference.overlays import explain, unit_range
 from fgvc_lightning.inference.photos import OnError, decoded_batches
 from fgvc_lightning.inference.predict import Predictor
-from fgvc_lightning.training.overlays import explain, unit_range
 
 
 class Coverage(NamedTuple):

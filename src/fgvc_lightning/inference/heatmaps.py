@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.inference.overlays import GRAD_CAM, crop_to_window, explain, overlay
 from fgvc_lightning.inference.photos import OnError, Photos, each_photo
 from fgvc_lightning.inference.predict import Predictor
 from fgvc_lightning.inference.sheet import Panel, Sheet, draw
-from fgvc_lightning.training.overlays import GRAD_CAM, covered, explain, overlay
 
 Stage = int | Literal["last", "all"]
 MAX_PANELS = 400
@@ -135,7 +135,7 @@ class _View:
         probabilities, self.maps, self.classes, windows = explain(
             predictor.model, images
         )
-        self.images = covered(images, windows)
+        self.images = crop_to_window(images, windows)
         top = predictor.likeliest(probabilities[0], 3)
         self.verdicts = [f"{share:.0%} {name}" for name, share in top.items()]
 

@@ -8,7 +8,7 @@ from matplotlib.font_manager import FontProperties, fontManager, get_font
 _MAIN_FONT = "DejaVu Sans"
 
 
-def plain(text: str) -> dict[str, Any]:
+def text_kwargs(text: str) -> dict[str, Any]:
     """Keywords for `matplotlib.text.Text` that show `text` as it is.
 
     A character that no installed font can draw appears as its escape, `\\u9ce5`,

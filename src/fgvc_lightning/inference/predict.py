@@ -17,7 +17,7 @@ from fgvc_lightning.data.transforms import (
 )
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.inference.photos import OnError, Photos, decoded_batches, each_photo
-from fgvc_lightning.training.checkpoint import load_model
+from fgvc_lightning.training.loading import load_model
 
 MIXED = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from torch import Tensor
 
-from fgvc_lightning.inference.lettering import plain
-from fgvc_lightning.training.overlays import COLOUR_MAP
+from fgvc_lightning.inference.lettering import text_kwargs
+from fgvc_lightning.inference.overlays import COLOUR_MAP
 
 _PANEL, _GAP, _LINE, _MARGIN, _FOOT = 1.5, 0.05, 0.135, 0.22, 0.22
 _FONT_SIZE, _LINE_LENGTH = 7.5, 25
@@ -40,7 +40,7 @@ def draw(sheet: Sheet) -> Figure:
 
     def write(x: float, y: float, text: str, **style: Any) -> None:
         if text:
-            style |= plain(_wrapped(text))
+            style |= text_kwargs(_wrapped(text))
             page.add_artist(Text(x, y, color="black", size=_FONT_SIZE, **style))
 
     for left, heading in zip(lefts, sheet.headings, strict=True):
@@ -64,7 +64,7 @@ def draw(sheet: Sheet) -> Figure:
 
 def _wrapped(text: str) -> str:
     lines = []
-    for line in plain(text)["text"].split("\n"):
+    for line in text_kwargs(text)["text"].split("\n"):
         wide = any(unicodedata.east_asian_width(c) in "WF" for c in line)
         parts = textwrap.wrap(line, _LINE_LENGTH // 2 if wide else _LINE_LENGTH)
         lines += parts if len(parts) <= 3 else [parts[0], f"{parts[1]}…", parts[-1]]

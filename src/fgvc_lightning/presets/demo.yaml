@@ -9,29 +9,17 @@ model:
   warmup: 0.1
 data: {image_size: 128, batch_size: 16, val_fraction: 0.1, blur: 0, sharpen: 0}
 trainer: {max_epochs: 5, accumulate_grad_batches: 1}
-methods:
-  SFINet: {width: 128, noise_score: max}
-  # Its head is deep and batch-normalised, and trains best at a lower rate.
-  HERBS: {width: 256, resampling: interpolate, quick_start: true, head_lr_factor: 2}
 # Applied on top when there is no --data.root, so that the demo needs no network.
 generated:
-  model: {backbone: tiny_resnet_drawn, lr: 1.0e-3, head_lr_factor: 20}
-  data: {image_size: 64, generated_test_photos: 2000}
-  trainer: {max_epochs: 3}
-  methods:
-    SFINet: {width: 32, heads: 2}
-    HERBS: {width: 32}
-# Applied on top when the backbone is frozen, unless the head cannot or may not start
-# from a probe. From random weights, cells score lower and drift apart.
-frozen:
-  model: {probe: true, lr: 2.0e-4, head_lr_factor: 1}
-  methods:
-    HERBS: {head_lr_factor: 1}
-# In place of both, for the runs and sweeps that release 0.1.0 began.
-generated_in_edition_1:
   model: {backbone: tiny_resnet, lr: 5.0e-3, head_lr_factor: 1}
   data: {image_size: 64}
   trainer: {max_epochs: 6}
-  methods:
-    SFINet: {width: 32, heads: 2}
-    HERBS: {width: 32}
+# Applied on top of that since edition 2, so that all cells start from one backbone.
+pretrained:
+  model: {backbone: tiny_resnet_drawn, lr: 1.0e-3, head_lr_factor: 20}
+  data: {generated_test_photos: 2000}
+  trainer: {max_epochs: 3}
+# Applied since edition 2 when the backbone is frozen, unless the head cannot or may not
+# start from a probe. From random weights, cells score lower and drift apart.
+frozen:
+  model: {probe: true, lr: 2.0e-4, head_lr_factor: 1}

@@ -12,9 +12,6 @@ model:
   warmup: 0.1
 data: {image_size: 224, batch_size: 16, val_fraction: 0.0, augment: false, blur: 0, sharpen: 0}
 trainer: {max_epochs: 4, accumulate_grad_batches: 1}
-methods:
-  SFINet: {width: 128, noise_score: max}
-  HERBS: {width: 128, resampling: interpolate, quick_start: true}
 
 # Unless the user names a backbone, size or zoom, the last row that fits is used.
 minutes: 10

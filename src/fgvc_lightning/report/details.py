@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from scipy import special
 
+from fgvc_lightning.config.arguments import own_code_options
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.report.confusions import Side, confused_pairs
@@ -125,8 +125,11 @@ class Details:
 
     def command(self) -> str:
         test = ["fgvc", "test", "--ckpt_path", "again/last.ckpt"]
+        test += own_code_options(self.config)
         root = self.result["data"].get("test_root")
-        if root and not self.folder.config.exists():  # A score of another folder's run.
+        if (
+            root and "--data" not in test and not self.folder.config.exists()
+        ):  # A score of another folder's run.
             test += ["--data.root", root]
         lines = ["fgvc fit --config settings.yaml --out again", shlex.join(test)]
         return "\n".join(lines[: 1 + self.tested])
@@ -134,10 +137,9 @@ class Details:
 
 def exact_interval(right: int, photos: int) -> tuple[float, float]:
     """Clopper and Pearson's 95% interval for a share."""
-    wrong = photos - right
-    low = special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
-    high = special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0
-    return float(low), float(high)
+    from scipy.stats import binomtest  # Slow to import.
+
+    return binomtest(right, photos).proportion_ci(1 - ALPHA)
 
 
 def _percent(value: float | None) -> str:

@@ -72,7 +72,7 @@ def _effects(summary: Summary, cells: list[Cell], groups: int) -> Iterator[Effec
     judged = stats.effects(credit, weights, summary.step, risk) if questions else []
     small = _small_difference(summary, credit)
     for question, found in zip(questions, judged, strict=True):
-        found = _own_comparison(summary, cells, question.weights) or found
+        found = _tightened(summary, cells, question.weights, found)
         axis = question.trend_of
         yield Effect(
             question.name + where,
@@ -139,24 +139,22 @@ def _points(
     return tuple(zip(levels, scores - offsets + offsets.mean(), strict=True))
 
 
-def _own_comparison(
-    summary: Summary, cells: list[Cell], weights: np.ndarray
-) -> stats.Comparison | None:
-    """A question that is just one cell against its default has one answer already."""
-    pair = {c.name: w for c, w in zip(cells, weights, strict=True) if abs(w) > 1e-9}
-    if len(pair) != 2:
-        return None
+def _tightened(
+    summary: Summary, cells: list[Cell], weights: np.ndarray, found: stats.Comparison
+) -> stats.Comparison:
+    """The cells' margins hold all at once, so they also bound any sum of the cells."""
+    rest = {cell.name: weight for cell, weight in zip(cells, weights, strict=True)}
+    bound, used = 0.0, 0
     for cell, entry in zip(summary.cells, summary.manifest.cells, strict=True):
-        if cell.comparison and {
-            cell.name,
-            summary.cells[entry.reference or 0].name,
-        } == set(pair):
-            return replace(
-                cell.comparison,
-                difference=cell.comparison.difference * pair[cell.name],
-                margin=cell.comparison.margin * abs(pair[cell.name]),
-            )
-    return None
+        own, weight = cell.comparison, rest.get(cell.name, 0)
+        if own and own.seeds == found.seeds and abs(weight) > 1e-9:
+            other = summary.cells[entry.reference or 0].name
+            rest[cell.name], rest[other] = 0, rest.get(other, 0) + weight
+            bound, used = bound + abs(weight) * own.margin, used + 1
+    # A question that is just one cell against its default has one answer already.
+    if np.allclose([*rest.values()], 0) and (used == 1 or bound < found.margin):
+        return replace(found, margin=float(bound))
+    return found
 
 
 def _small_difference(summary: Summary, credit: np.ndarray) -> float:
@@ -164,7 +162,7 @@ def _small_difference(summary: Summary, credit: np.ndarray) -> float:
     if not summary.scoring.in_percent:
         return 0.1 * abs(float(credit.mean()))
     published = [cell.paper for cell in summary.cells if cell.paper is not None]
-    return max(1.0, float(np.ptp(published or [0])))
+    return float(np.clip(np.ptp(published or [0]), 1, 2))
 
 
 def _verdict(summary: Summary, found: stats.Comparison, small: float) -> str:

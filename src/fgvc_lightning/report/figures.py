@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fgvc_lightning import ownership
 from fgvc_lightning.files import replacing
-from fgvc_lightning.inference.lettering import plain
+from fgvc_lightning.inference.lettering import text_kwargs
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
@@ -67,13 +67,13 @@ def style(names: str = "") -> Iterator[None]:
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        matplotlib.rcParams["font.family"] = plain(names)["fontfamily"]
+        matplotlib.rcParams["font.family"] = text_kwargs(names)["fontfamily"]
         yield
 
 
 def label(text: str, width: int = 24) -> str:
     """A name, cut and wrapped to leave room for the plot."""
-    return fill(plain(text)["text"], width, max_lines=3, placeholder="…")
+    return fill(text_kwargs(text)["text"], width, max_lines=3, placeholder="…")
 
 
 def new_axes(x: str, y: str, height: float = HEIGHT) -> tuple[Figure, Axes]:

@@ -91,6 +91,12 @@ def table(title: str, name: str, layout: Layout) -> str:
     return "\\clearpage\n".join(pages)
 
 
+def fits_a_column(layout: Layout) -> bool:
+    """Whether it does with no line broken."""
+    columns, width = _columns(layout)
+    return width <= COLUMN_POINTS and "p" not in columns
+
+
 def _columns(layout: Layout) -> tuple[str, float]:
     """The columns' format and width. Text wraps if that makes the table fit."""
     texts = list(zip(layout.header, *layout.rows, strict=True))
@@ -138,8 +144,8 @@ def _width(text: str) -> float:
 
 def _cell(text: str) -> str:
     if score := _SCORE.fullmatch(text):
-        mark = {"*": "^*", "†": r"^\dagger", None: ""}[score[3]]
-        return rf"${score[1]}{{\pm}}{score[2]}{mark}$"
+        mark = {"*": r"\rlap{$^*$}", "†": r"\rlap{$^\dagger$}", None: ""}[score[3]]
+        return rf"${score[1]}{{\pm}}{score[2]}${mark}"
     return _cut(text, MAX_CELL)
 
 

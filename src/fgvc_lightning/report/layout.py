@@ -20,7 +20,7 @@ class Layout:
     labels: int = 1  # How many of the first columns name the row.
 
 
-def ours(summary: Summary, *, brief: bool = False) -> Layout:
+def ours(summary: Summary, *, brief: bool = False, differences: bool = True) -> Layout:
     """Our scores. `brief` leaves out the columns that a paper would not print."""
     manifest, cells, number = summary.manifest, summary.cells, summary.scoring.number
     seeds = len(manifest.seeds)
@@ -69,9 +69,14 @@ def ours(summary: Summary, *, brief: bool = False) -> Layout:
             (manifest.spec.get("tune", {}).get("key"), lambda cell: cell.tuned)
         )
     if manifest.search or not brief:
-        columns.append(("validation", lambda cell: _percent(cell.validation)))
+        columns.append(
+            (
+                "validation" if summary.scoring.is_published else "validation accuracy",
+                lambda cell: _percent(cell.validation),
+            )
+        )
     columns.append(("test", score))
-    if not (brief and (sized or any(cell.against for cell in cells))):
+    if differences:
         columns.append(("difference", difference))
     shown = [cell for cell in cells if manifest.search or cell.status != "skipped"]
     return _rows(summary, shown, columns, legend)

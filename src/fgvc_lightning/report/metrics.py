@@ -61,12 +61,16 @@ class Metric:
         return " points" if self.in_percent else ""
 
     def number(self, value: float, sign: str = "") -> str:
+        if not self.is_built_in:
+            return f"{value:{sign}.4g}"
         digits = 2 if self.in_percent else 4
         return f"{round(value, digits) + 0.0:{sign}.{digits}f}"
 
     def step(self, credit: np.ndarray) -> float:
         """About what one photo can gain or lose."""
-        return stats.POINTS if self.in_percent else float(credit.std()) or 1.0
+        if self.in_percent:
+            return stats.POINTS
+        return float(credit.std() if self.is_loss else np.ptp(credit)) or 1e-9
 
     def credit(self, folder: RunFolder, result: dict[str, Any]) -> np.ndarray:
         """Each test photo's score, in the order of their paths."""
@@ -82,7 +86,9 @@ class Metric:
         except UserError:
             raise
         except (OSError, ValueError, KeyError, IndexError) as error:
-            raise UserError(f"cannot read {source}: {error}") from error
+            raise UserError(
+                f"cannot read {self.name} from {source}: {error}"
+            ) from error
         stated = (
             result["metrics"].get(f"test/{self.name}") if self.is_published else None
         )

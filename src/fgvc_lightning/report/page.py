@@ -14,9 +14,8 @@ from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import write_text
 from fgvc_lightning.report import figures, layout, sweep_figures, tables
 from fgvc_lightning.report.details import Details
-from fgvc_lightning.report.publish import FIGURES, PAGE
 from fgvc_lightning.report.results import Summary
-from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.runs import FIGURES, PAGE, RunFolder
 
 
 @dataclass(frozen=True)

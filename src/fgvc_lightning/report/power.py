@@ -7,6 +7,7 @@ import math
 import statistics
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -43,17 +44,22 @@ def outlook(summary: Summary, photos: int) -> str:
     )
     if noise := _noise(summary):
         margin = stats.forecast(shape, seeds, photos, noise, summary.step, summary.risk)
-        return f"{start} {scoring.number(margin)}{scoring.unit}, by its finished runs."
+        found = f"{start} {scoring.number(margin)}{scoring.unit}, by its finished runs."
+        return found + _seeds_for(summary, photos, [noise])
     usual = {
         case: stats.Noise(0, share * stats.POINTS**2 / photos, 0)
         for case, share in _USUAL_DISAGREEMENT.items()
     }
+    margins = {
+        c: stats.forecast(shape, seeds, photos, n, risk=summary.risk)
+        for c, n in usual.items()
+    }
     cases = ", and ".join(
-        f"{stats.forecast(shape, seeds, photos, usual[case]):.1f} points of accuracy "
+        f"{margins[case]:.1f} points of accuracy "
         f"if two runs disagree on {share:.0%} of the photos, as with {case}"
         for case, share in _USUAL_DISAGREEMENT.items()
     )
-    sentences = [f"{start} {cases}."]
+    sentences = [f"{start} {cases}. Unstable runs can make it far larger."]
     published = [cell.paper for cell in manifest.cells if cell.runs]
     if (weights := pattern_weights(published)) is not None:
         size = np.sqrt(np.square(weights).sum() / 2)
@@ -64,7 +70,28 @@ def outlook(summary: Summary, photos: int) -> str:
             "pattern will be known to "
             f"{' or '.join(f'± {slope:.2f}' for slope in slopes)}."
         )
-    return " ".join(sentences)
+    return " ".join(sentences) + _seeds_for(summary, photos, usual.values())
+
+
+def _seeds_for(summary: Summary, photos: int, noises: Iterable[stats.Noise]) -> str:
+    if not (margin := summary.manifest.margin):
+        return ""
+    counts = (_needed(summary, photos, noise, margin) for noise in noises)
+    words = (str(n) if n <= MAX_SEEDS else f"over {MAX_SEEDS}" for n in counts)
+    return f" --margin {margin:g} would take {' or '.join(words)} seeds."
+
+
+def _needed(summary: Summary, photos: int, noise: stats.Noise, margin: float) -> int:
+    """The fewest seeds that are expected to give `margin`, or one over the limit."""
+    shape, counts = shape_of(summary.manifest), range(MIN_SEEDS, MAX_SEEDS + 1)
+
+    def enough(seeds: int) -> bool:
+        return (
+            stats.forecast(shape, seeds, photos, noise, summary.step, summary.risk)
+            <= margin
+        )
+
+    return MIN_SEEDS + bisect_left(counts, True, key=enough)
 
 
 def require_reachable(summary: Summary, photos: int, margin: float) -> None:
@@ -103,23 +130,20 @@ def next_seeds(summary: Summary, margin: float) -> tuple[int | None, str]:
     shape = shape_of(summary.manifest)
     photos = min(len(run.credit) for run in summary.runs)
 
-    def expected(count: int | None) -> float:
-        return stats.forecast(shape, count, photos, noise, summary.step, summary.risk)
-
-    if expected(None) >= margin:
+    floor = stats.forecast(shape, None, photos, noise, summary.step, summary.risk)
+    if floor >= margin:
         return None, (
             f"{state}. The {photos:,} test photos are too few for --margin {margin:g}: "
-            f"no number of seeds would bring it below about {number(expected(None))}."
+            f"no number of seeds would bring it below about {number(floor)}."
         )
-    if seeds >= MAX_SEEDS or expected(MAX_SEEDS) > margin:
+    needed = max(_needed(summary, photos, noise, margin), seeds + 1)
+    if needed > MAX_SEEDS:
         return (
             None,
             f"{state}, and --margin {margin:g} would take over {MAX_SEEDS} seeds.",
         )
     # A few seeds give a rough forecast, so a round at most doubles them.
-    most = min(2 * seeds, MAX_SEEDS)
-    counts = range(seeds + 1, most)
-    count = seeds + 1 + bisect_left(counts, True, key=lambda n: expected(n) <= margin)
+    count = min(needed, 2 * seeds)
     return count, f"{state}, so the sweep goes on to {count} seeds."
 
 

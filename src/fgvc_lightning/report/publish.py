@@ -9,12 +9,10 @@ from typing import Any
 from filelock import FileLock
 
 from fgvc_lightning import __version__
-from fgvc_lightning.ablation.manifest import FILE_NAME, read_manifest, run_folder
+from fgvc_lightning.ablation.manifest import FILE_NAME, sweep_runs
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_text
-from fgvc_lightning.runs import RunFolder
-
-PAGE, FIGURES = "report.html", "figures"
+from fgvc_lightning.runs import FIGURES, PAGE, RunFolder
 
 
 def publish(
@@ -48,11 +46,6 @@ def publish(
     return folder / PAGE
 
 
-def sweep_runs(folder: Path) -> list[RunFolder]:
-    cells = read_manifest(folder).cells
-    return [run_folder(folder.resolve(), i) for c in cells for i in c.runs.values()]
-
-
 def _publish_sweep(
     folder: Path, tracking: Mapping[str, Any] | None, force: bool, metric: str | None
 ) -> None:
@@ -73,9 +66,9 @@ def _publish_sweep(
     plots = {plot.name: plot.caption for plot in write_sweep_page(summary)}
     write_text(drawn, state)
     if tracking and summary.runs:
-        from fgvc_lightning.report.dashboard import log_summary
+        from fgvc_lightning.tracking.dashboard import log_summary
 
-        if log_summary(summary, plots, tracking):
+        if log_summary(summary.folder, summary.verdict, summary.notes, plots, tracking):
             write_text(logged, logged_state)
 
 

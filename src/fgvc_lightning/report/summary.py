@@ -1,5 +1,6 @@
 """Reads a sweep's folder, and compares its cells."""
 
+import shlex
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -36,7 +37,12 @@ def load_run(folder: RunFolder, metric: str = "") -> TestedRun:
 def load_summary(folder: Path, metric: str | None = None) -> Summary:
     """Read the sweep in OUT/NAME, finished or not, by its own or another `metric`."""
     manifest = read_manifest(folder)
-    manifest.metric = metric or manifest.metric
+    if metric and Metric.typed(metric).name != manifest.metric:
+        manifest.metric = metric
+        manifest.notes = [note for note in manifest.notes if "--margin" not in note]
+        manifest.command += "\n" + shlex.join(
+            ["fgvc", "report", str(folder), "--metric", metric]
+        )
     return summarise(folder.resolve(), manifest)
 
 

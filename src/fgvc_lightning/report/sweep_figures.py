@@ -252,7 +252,7 @@ def _search(summary: Summary) -> Iterator[Plot]:
         return
     cells = [cell for _, cell in trials]
     numbers, scores = [n for n, _ in trials], [cell.validation or 0 for cell in cells]
-    y = f"validation {summary.metric} (%)"
+    y = "validation accuracy (%)"
     figure, axes = figures.new_axes("trial", y)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.step(numbers, np.maximum.accumulate(scores), where="post", color=GREY)

@@ -62,7 +62,10 @@ def write_tables(summary: Summary) -> None:
     header = ("effect", "estimate", "margin", "verdict")
     write_csv(folder / "effects.csv", header, map(_effect_row, summary.effects), SWEEP)
     name = summary.manifest.name
-    text = latex.table(title(summary), name, layout.ours(summary, brief=True))
+    table = layout.ours(summary, brief=True)
+    if not latex.fits_a_column(table):
+        table = layout.ours(summary, brief=True, differences=False)
+    text = latex.table(title(summary), name, table)
     if published := layout.published(summary):
         text += "\n" + latex.table(
             summary.manifest.title, f"{name}-published", published
@@ -93,7 +96,13 @@ def _effect_row(effect: Effect) -> list[object]:
 
 
 def _rounded(value: object) -> object:
-    return round(value, 4) + 0.0 if isinstance(value, float) else value
+    if not isinstance(value, float):
+        return value
+    return (
+        round(value, 4) + 0.0
+        if abs(value) > 0.01
+        else float(f"{round(value, 12):.4g}") + 0.0
+    )
 
 
 def _fitted(table: Layout) -> str:

@@ -95,6 +95,9 @@ def _differences(summary: Summary) -> str:
 def _choice(summary: Summary) -> str:
     if winner := summary.winner:
         sentence = f"Best on validation photos: {winner.name} ({winner.validation:.2f})"
+        scores = [round(cell.validation or 0, 4) for cell in summary.cells]
+        if ties := scores.count(round(winner.validation or 0, 4)) - 1:
+            sentence += f", level with {ties} more"
         if summary.manifest.search:
             return f"{sentence}. Only this trial was tested."
         found = winner.comparison
@@ -106,7 +109,7 @@ def _choice(summary: Summary) -> str:
             and not winner.against
         ):
             return f"{sentence}, and the test photos confirm that it beats the default."
-        return f"{sentence}, a lead that may be luck."
+        return f"{sentence}." if ties else f"{sentence}, a lead that may be luck."
     if summary.runs and all(cell.validation is None for cell in summary.cells):
         return "No winner is named, because no photos were held out to choose on."
     return ""
@@ -127,6 +130,14 @@ def notes(summary: Summary) -> list[str]:
         None, dict.fromkeys(overlap(run.result["data"]) for run in summary.runs)
     )
     lines += _likeness(summary)
+    if manifest.margin:
+        lines.append(
+            "Seeds were added as needed, so the margins allow half the usual risk."
+        )
+    if not summary.scoring.is_published and any(c.paper for c in summary.cells):
+        lines.append(
+            "The paper gives accuracies, so this score is not judged against it."
+        )
     if summary.scoring.is_loss:
         halves = any(run.result.get("calibrated_on") == "test" for run in summary.runs)
         lines.append(
@@ -178,8 +189,8 @@ def _setting(result: dict[str, Any]) -> str:
     model = config["model"]["init_args"]
     return (
         f"{result['data']['kind']} data with {len(result['classes'])} classes, "
-        f"{'frozen ' if model.get('freeze_backbone') else ''}{model['backbone']} at "
-        f"{config['data']['image_size']} px"
+        f"{'frozen ' if model.get('freeze_backbone') else ''}{model['backbone']}"
+        + (f" at {size} px" if (size := config["data"].get("image_size")) else "")
     )
 
 

@@ -1,23 +1,22 @@
-"""Writes checkpoints whole, and turns one back into a model with no download."""
+"""Writes checkpoints whole, and reads them without running their code."""
 
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
+from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytorch_lightning
 import torch
+from pytorch_lightning import LightningModule
 from pytorch_lightning.plugins import TorchCheckpointIO
 
-from fgvc_lightning import code_version
 from fgvc_lightning.backbones.names import Source, hub_sources
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import replacing, require_sound_zip
+from fgvc_lightning.records import ENTRY_POINTS, RunRecord
 from fgvc_lightning.runs import require_known_format
-
-if TYPE_CHECKING:
-    from fgvc_lightning.training.classifier import Classifier
 
 # The checkpoint's entry for what Lightning does not store: `Classifier.record`.
 RECORD = "fgvc"
@@ -40,14 +39,18 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 raise
 
 
-def save_model(model: "Classifier", path: Path) -> None:
+def class_path(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def save_model(model: LightningModule, path: Path) -> None:
     """Write a checkpoint that can be scored and used, but not resumed."""
     checkpoint = {
         "state_dict": model.state_dict(),
         "hyper_parameters": dict(model.hparams),
         "pytorch-lightning_version": pytorch_lightning.__version__,
-        RECORD: model.record,
     }
+    model.on_save_checkpoint(checkpoint)
     AtomicCheckpointIO().save_checkpoint(checkpoint, path)
 
 
@@ -72,65 +75,62 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         "(`fgvc import-herbs` converts those of the HERBS authors)",
     )
     require_known_format(checkpoint[RECORD].get("format"), Path(path))
-    upgrade_record(checkpoint[RECORD])
+    stored_record(checkpoint)
     return checkpoint
 
 
-def upgrade_record(record: dict[str, Any]) -> None:
-    """State what release 0.1.0 left unsaid, so that its models keep their pixels."""
+def stored_record(checkpoint: dict[str, Any], source: Any = None) -> RunRecord:
+    """A checkpoint's record. If Lightning read it from a `source`, check that file."""
+    if source and Path(source).is_file():
+        require_sound_zip(Path(source))
+    record = checkpoint[RECORD]
+    # State what release 0.1.0 left unsaid, so that its models keep their pixels.
     for settings in (record.get("preprocessing"), record.get("config", {}).get("data")):
-        if settings:
+        if settings and "class_path" not in settings:
             settings.setdefault("decoder", 1)
+    return record
 
 
-def load_model(path: str | Path) -> "Classifier":
-    """Return the model in a checkpoint, on the CPU and ready to evaluate."""
+def restore(
+    path: str | Path, base: type, changes: dict[str, Any], *, strict: bool
+) -> Any:
+    """Build a checkpoint's model, a kind of `base`, with these changes of settings."""
     checkpoint = read_checkpoint(path)
-    method = _method(checkpoint[RECORD]["method"], path)
-    settings = checkpoint["hyper_parameters"]
-    if source := checkpoint[RECORD].get("hub_source"):
-        hub_sources[settings["backbone"]] = Source(*source)
-    model = method(**{**settings, "pretrained": False, "weights": None})
+    record, stored = checkpoint[RECORD], checkpoint["hyper_parameters"]
+    # LightningCLI adds entries of its own.
+    settings = {key: value for key, value in stored.items() if key[0] != "_"} | changes
+    if source := record.get("hub_source"):
+        hub_sources[stored["backbone"]] = Source(*source)
+    same = settings["backbone"] == stored["backbone"]
+    unloaded = {"pretrained": False, "weights": None} if same else {}
+    model = _method(record, base, path)(**settings | unloaded)
+    model.hparams.update(settings)
+    model.on_load_checkpoint(checkpoint)
     try:
-        model.load_state_dict(checkpoint["state_dict"])
+        model.load_state_dict(checkpoint["state_dict"], strict)
     except RuntimeError as error:
         raise UserError(f"{path} holds weights that do not fit its settings") from error
-    model.hparams.update(settings)
-    model.record = checkpoint[RECORD]
-    return model.eval()
+    return model
 
 
-def method_modules(method: type) -> list[str]:
-    """The modules that define a method and its base classes, down to `Classifier`."""
-    return [cls.__module__ for cls in method.__mro__ if hasattr(cls, "head_logits")]
-
-
-def changed_code(model: "Classifier") -> str:
-    """A sentence, if the code that predicts is not the code that trained."""
-    if "config" not in model.record:
-        return ""
-    now = code_version.versions(method_modules(type(model)), ["pixels", "backbones"])
-    then = model.record.get("code", {})
-    parts = {*now, *then} & {*code_version.RELEASED, "own"} - {"training"}
-    changed = sorted(part for part in parts if now.get(part) != then.get(part))
-    return (
-        f"This model was trained by other code ({', '.join(changed)})"
-        if changed
-        else ""
-    )
-
-
-def _method(class_path: str, path: str | Path) -> Callable[..., "Classifier"]:
-    from fgvc_lightning.training.classifier import Classifier
-
-    module, _, name = class_path.rpartition(".")
+def _method(record: RunRecord, base: type, path: str | Path) -> Any:
+    module, _, name = record["method"].rpartition(".")
     # A file must not be able to import, or call, whatever it names.
-    trusted = module.startswith("fgvc_lightning.methods.") or module in sys.modules
-    unknown = f"{path} holds a {class_path}; import that method before loading it"
-    try:
-        method = getattr(import_module(module), name) if trusted else None
-    except (ImportError, AttributeError) as error:
-        raise UserError(unknown) from error
-    if not (isinstance(method, type) and issubclass(method, Classifier)):
-        raise UserError(unknown)
-    return method
+    if module.startswith("fgvc_lightning.methods."):
+        with suppress(ImportError):
+            import_module(module)
+    for entry in entry_points(group=ENTRY_POINTS) if module not in sys.modules else ():
+        if entry.module.partition(".")[0] == module.partition(".")[0]:
+            entry.load()
+    method = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if not isinstance(method, type):
+        raise UserError(
+            f"{path} holds a {record['method']}, and a checkpoint imports nothing by "
+            f"itself. Add --model {record['method']}, or in Python import that module "
+            "first"
+        )
+    related = hasattr(method, "head_logits") and (
+        issubclass(method, base) or issubclass(base, method)
+    )
+    require(related, f"{path} holds a {name}, which is no {base.__name__}")
+    return method if issubclass(method, base) else base

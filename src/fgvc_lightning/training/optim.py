@@ -2,80 +2,58 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import torch
+from timm.optim import param_groups_layer_decay
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from fgvc_lightning.errors import require
+from fgvc_lightning.training.options import Options
 
 
-@dataclass(frozen=True)
-class Optimisation:
-    """The settings that `Classifier` documents under the same names."""
-
-    optimizer: Literal["sgd", "adamw"]
-    lr: float
-    head_lr_factor: float
-    momentum: float
-    nesterov: bool
-    weight_decay: float
-    warmup: float
-
-    def __post_init__(self) -> None:
-        for name in ("lr", "head_lr_factor"):
-            value = getattr(self, name)
-            require(0 < value < math.inf, f"model.{name} must be above 0, got {value}")
-        for name in ("momentum", "weight_decay", "warmup"):
-            value = getattr(self, name)
-            require(
-                0 <= value < 1, f"model.{name} must be from 0 to under 1, got {value}"
+def parameter_groups(
+    model: nn.Module,
+    boosted: Iterable[nn.Parameter],
+    layers: nn.Module,
+    options: Options,
+) -> list[dict[str, Any]]:
+    """The `boosted` parameters, the rest, and under `layer_decay` each of `layers`."""
+    taken = dict.fromkeys(boosted)
+    groups = [{"params": list(taken), "lr": options.lr * options.head_lr_factor}]
+    if options.layer_decay < 1:
+        for group in param_groups_layer_decay(layers, layer_decay=options.layer_decay):
+            taken |= dict.fromkeys(group["params"])
+            groups.append(
+                {"params": group["params"], "lr": options.lr * group["lr_scale"]}
             )
-        require(self.momentum or not self.nesterov, "model.nesterov needs a momentum")
+    rest = [p for p in model.parameters() if p.requires_grad and p not in taken]
+    return [*groups, {"params": rest, "lr": options.lr}]
 
-    def build(
-        self,
-        parameters: Iterable[nn.Parameter],
-        boosted: Iterable[nn.Parameter],
-        *,
-        fused: bool,
-    ) -> Optimizer:
-        fast = dict.fromkeys(boosted)
-        rest = [p for p in parameters if p.requires_grad and p not in fast]
-        groups = [
-            {"params": list(fast), "lr": self.lr * self.head_lr_factor},
-            {"params": rest, "lr": self.lr},
-        ]
-        if self.optimizer == "adamw":
-            betas = (self.momentum, 0.999)
-            return AdamW(
-                groups, betas=betas, weight_decay=self.weight_decay, fused=fused
-            )
-        sgd = SGD(
-            groups,
-            momentum=self.momentum,
-            nesterov=self.nesterov,
-            weight_decay=self.weight_decay,
-            fused=fused,
-        )
-        # If a gradient scaler skips the first step, fused SGD leaves its momentum as
-        # uninitialised memory. Zeros give the same first step.
-        for parameter in [*fast, *rest] if self.momentum else []:
+
+def build_optimizer(
+    groups: list[dict[str, Any]], options: Options, *, fused: bool
+) -> Optimizer:
+    shared: Any = {"weight_decay": options.weight_decay, "fused": fused}
+    if options.optimizer == "adamw":
+        return AdamW(groups, betas=(options.momentum, 0.999), **shared)
+    sgd = SGD(groups, momentum=options.momentum, nesterov=options.nesterov, **shared)
+    # If a gradient scaler skips the first step, fused SGD leaves its momentum as
+    # uninitialised memory. Zeros give the same first step.
+    for group in groups if options.momentum else []:
+        for parameter in group["params"]:
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return sgd
+    return sgd
 
-    def schedule(self, optimizer: Optimizer, steps: int) -> LambdaLR:
-        """A linear rise over the warm-up, then a cosine fall to zero."""
-        rising = round(self.warmup * steps)
 
-        def factor(step: int) -> float:
-            if step < rising:
-                return (step + 1) / rising
-            return (
-                1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))
-            ) / 2
+def cosine_schedule(optimizer: Optimizer, steps: int, warmup: float) -> LambdaLR:
+    """A linear rise, then a cosine fall to zero. Old checkpoints need a LambdaLR."""
+    rising = round(warmup * steps)
 
-        return LambdaLR(optimizer, factor)
+    def factor(step: int) -> float:
+        if step < rising:
+            return (step + 1) / rising
+        return (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
+
+    return LambdaLR(optimizer, factor)

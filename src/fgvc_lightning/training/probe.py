@@ -28,9 +28,10 @@ def stage_means(
     rows, was_training = [], backbone.training
     backbone.eval()
     for batch in tqdm(batches, "probe", disable=not progress, delay=2, mininterval=1):
-        stages = backbone(batch.images.to(backbone.mean.device))
+        stages = backbone(batch[0].to(backbone.mean.device))
         means = {str(i): stage.float().mean(1).cpu() for i, stage in enumerate(stages)}
-        rows.append({"index": batch.indices, "label": batch.labels, **means})
+        index = {"index": batch.indices} if isinstance(batch, Batch) else {}
+        rows.append({"label": batch[1], **index, **means})
     backbone.train(was_training)
     photos = gather_photos(rows)
     return [photos[str(i)] for i in range(len(backbone.shapes))], photos["label"]

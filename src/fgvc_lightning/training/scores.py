@@ -1,16 +1,15 @@
 """Scores a pass over one split, counting each photo once on any number of processes."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
-from torchmetrics import MetricCollection
-from torchmetrics.classification import MulticlassAccuracy
+from torchmetrics import Metric
 from torchmetrics.functional.classification import binary_calibration_error
 
-from fgvc_lightning.data.samples import Batch
 from fgvc_lightning.errors import DivergedError
 from fgvc_lightning.training.calibration import Temperatures
 
@@ -36,40 +35,36 @@ class Scorer:
     """Collects the batches of one pass.
 
     Args:
-        num_classes: Number of classes.
         temperature: Divides the logits to give confidences. None fits it to this pass.
+        metrics: A method's own, which are given the logits and labels.
     """
 
-    def __init__(self, num_classes: int, temperature: float | None) -> None:
-        self.temperature = temperature
+    def __init__(self, temperature: float | None, metrics: dict[str, Metric]) -> None:
+        self.temperature, self.metrics = temperature, metrics
         self.rows: list[dict[str, Tensor]] = []
-        self.top_k = MetricCollection(
-            {
-                f"top{k}": MulticlassAccuracy(
-                    num_classes, min(k, num_classes), "micro", validate_args=False
-                )
-                for k in (1, 3, 5)
-            },
-            compute_groups=False,
-        )
 
-    def update(self, heads: dict[str, Tensor], batch: Batch) -> None:
+    def update(
+        self, heads: dict[str, Tensor], labels: Tensor, indices: Tensor | None
+    ) -> None:
         logits = heads[OUTPUT]
-        self.top_k.to(logits.device).update(logits, batch.labels)
+        for metric in self.metrics.values():
+            metric.to(logits.device).update(logits, labels)
         row = {f"head/{name}": scores.argmax(-1) for name, scores in heads.items()}
-        row["index"], row["label"] = batch.indices, batch.labels
-        row["loss"] = F.cross_entropy(logits, batch.labels, reduction="none")
-        row["summary"] = Temperatures.summarise(logits, batch.labels)
-        own = logits.gather(1, batch.labels[:, None])
-        earlier = (
-            torch.arange(logits.shape[1], device=own.device) < batch.labels[:, None]
+        row |= (
+            {"label": labels}
+            if indices is None
+            else {"label": labels, "index": indices}
         )
+        row["loss"] = F.cross_entropy(logits, labels, reduction="none")
+        row["summary"] = Temperatures.summarise(logits, labels)
+        own = logits.gather(1, labels[:, None])
+        earlier = torch.arange(logits.shape[1], device=own.device) < labels[:, None]
         # A tie goes to the first class, as in `argmax`.
         row["rank"] = 1 + ((logits > own) | (logits == own) & earlier).sum(1)
         self.rows.append(row)
 
-    def finish(self) -> Scores:
-        photos = gather_photos(self.rows)
+    def finish(self, dataset: object = None) -> Scores:
+        photos = gather_photos(self.rows, dataset)
         labels, temperature = photos["label"], self.temperature
         if photos["loss"].isnan().any():
             raise DivergedError(
@@ -90,7 +85,8 @@ class Scorer:
         support = labels.bincount()
         recall = labels.bincount(right.double()) / support
         metrics = {
-            **self.top_k.compute(),
+            **{f"top{k}": (photos["rank"] <= k).float().mean() for k in (1, 3, 5)},
+            **{name: metric.compute() for name, metric in self.metrics.items()},
             "balanced": recall[support > 0].mean(),
             "loss": photos["loss"].mean(),
             "ece": binary_calibration_error(confidence, right),
@@ -111,14 +107,25 @@ class Scorer:
         )
 
 
-def gather_photos(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Join every process's batches of values, in the order of their "index"."""
+def gather_photos(
+    rows: list[dict[str, Tensor]], dataset: object = None
+) -> dict[str, Tensor]:
+    """Join every process's batches of values, in the order of their "index".
+
+    Batches without one are taken to be a DistributedSampler's shares of `dataset`,
+    whose padding is dropped.
+    """
     shards = [_join(rows)]
     if dist.is_available() and dist.is_initialized():
         own, shards = shards[0], shards * dist.get_world_size()
         dist.all_gather_object(shards, own)
+    plain = "index" not in shards[0]
+    for rank, shard in enumerate(shards if plain else ()):
+        shard["index"] = rank + len(shards) * torch.arange(len(shard["label"]))
     photos = _join(shards)
-    order = photos["index"].argsort()
+    order = photos["index"].argsort()[
+        : len(dataset) if plain and isinstance(dataset, Sized) else None
+    ]
     return {key: values[order] for key, values in photos.items()}
 
 

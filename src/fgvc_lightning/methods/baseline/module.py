@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.tokens import class_map
@@ -25,10 +24,6 @@ class Baseline(Classifier):
 
     def head_logits(self, stages: list[Tensor]) -> dict[str, Tensor]:
         return {OUTPUT: self.head(stages[-1].mean(1))}
-
-    def loss_terms(self, stages: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
-        logits = self.head_logits(stages)[OUTPUT]
-        return {"classification": F.cross_entropy(logits.float(), labels)}
 
     def maps(self, stages: list[Tensor]) -> dict[str, dict[int, Tensor]]:
         class_maps = self.head(stages[-1])

@@ -93,7 +93,7 @@ class HERBS(Classifier):
             width=width,
             resampling=resampling,
             selector=selector,
-            shortcut=self.uses_probe,
+            shortcut=self.options.probe,
         )
         if quick_start:
             self.head.start_quickly()
@@ -116,7 +116,7 @@ class HERBS(Classifier):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.temperature = loss.decayed_temperature(
             self.first_temperature,
-            progress=self.global_step / self.total_steps,
+            progress=self.global_step / self.trainer.estimated_stepping_batches,
             period=self.temperature_period,
         )
 

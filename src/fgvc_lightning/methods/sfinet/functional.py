@@ -56,11 +56,13 @@ def mean_class_score(tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return (tokens @ weight.mean(0)[:, None]).squeeze(-1) + bias.mean()
 
 
-def kept_tokens(score: Tensor, ambiguous: Tensor, *, gamma2: float) -> Tensor:
+def kept_tokens(
+    score: Tensor, ambiguous: Tensor, *, gamma2: float, zeroed: float = -torch.inf
+) -> Tensor:
     """Section 3.1.2: `(B, S')` positions that both filters keep, in raster order.
 
     The paper zeroes ambiguous tokens and leaves their removal to this filter, which
-    works only while the other scores are positive. Here they always go.
+    works only while the other scores are positive. So by default they always go.
     """
     count = kept_count(score.shape[1], gamma2)
-    return score.masked_fill(ambiguous, -torch.inf).topk(count).indices.sort().values
+    return score.masked_fill(ambiguous, zeroed).topk(count).indices.sort().values

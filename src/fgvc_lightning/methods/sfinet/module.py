@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, cast
 
 import torch
@@ -15,6 +16,7 @@ from fgvc_lightning.methods.sfinet.functional import kept_count
 from fgvc_lightning.methods.sfinet.network import (
     FeatureFilter,
     FilterSettings,
+    PrintedReconstitution,
     Reconstitution,
     SFINetHead,
 )
@@ -40,6 +42,8 @@ class SFINet(Classifier):
         heads: Attention heads in the SIR module.
         gcn_depth: Graph layers in the SIR module (Table 6).
         xi: ξ, the weight of the filter loss.
+        as_printed: Follow the equations exactly, without our residual paths, norm,
+            stage weights and added logits.
     """
 
     capped_defaults: ClassVar[dict[str, int]] = {"k": 4}
@@ -60,12 +64,17 @@ class SFINet(Classifier):
         heads: int = 4,
         gcn_depth: int = 1,
         xi: float = 3.0,
+        as_printed: bool = False,
         **kwargs: Any,
     ) -> None:
         k = min(self.capped_defaults["k"], num_classes) if k is None else k
         dropped = gamma2 if use_noise_filter else gamma1
-        settings = FilterSettings(k, beta_high, beta_low, gamma1, dropped, noise_score)
+        settings = FilterSettings(
+            k, beta_high, beta_low, gamma1, dropped, noise_score, as_printed
+        )
         _check_filters(settings, num_classes)
+        if as_printed and not use_noise_filter:  # Zeroed tokens then stay.
+            settings = replace(settings, gamma2=(dropped := 0.0))
         require(
             0 < heads <= width and width % heads == 0,
             f"model.heads ({heads}) must divide model.width ({width})",
@@ -80,7 +89,7 @@ class SFINet(Classifier):
         self.loss_weights = {"filter": xi}
         if use_sir:
             self.loss_weights["classification"] = 1.0
-            self.head.sir = Reconstitution(
+            self.head.sir = (PrintedReconstitution if as_printed else Reconstitution)(
                 [shape.channels for shape in shapes],
                 [kept_count(shape.tokens, dropped) for shape in shapes],
                 num_classes,

@@ -1,7 +1,7 @@
 """SFI-Net's layers. B: batch, S: tokens, C: channels, N: classes, D: head width."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +25,7 @@ class FilterSettings:
     gamma1: float
     gamma2: float
     noise_score: Literal["mean", "max", "random"]
+    as_printed: bool = False
 
 
 class Selection(NamedTuple):
@@ -55,7 +56,10 @@ class FeatureFilter(nn.Module):
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return the `(B, S', C)` kept tokens and their `(B, N)` logits, Eq. (6)."""
-        kept = take_tokens(tokens, self.select(tokens).kept)
+        selection = self.select(tokens)
+        if self.settings.as_printed:  # Eq. (5)
+            tokens = tokens.masked_fill(selection.ambiguous[..., None], 0)
+        kept = take_tokens(tokens, selection.kept)
         return kept, self.classifier(kept.mean(1))
 
     def select(self, tokens: Tensor) -> Selection:
@@ -63,7 +67,8 @@ class FeatureFilter(nn.Module):
         settings = self.settings
         weight, bias = self.classifier.weight.detach(), self.classifier.bias.detach()
         tokens = tokens.detach().to(weight.dtype)
-        with torch.autocast(tokens.device.type, enabled=False):
+        device = "cpu" if tokens.is_meta else tokens.device.type  # Counting its GMAC.
+        with torch.autocast(device, enabled=False):
             ambiguity = functional.ambiguity_map(
                 tokens,
                 weight,
@@ -74,7 +79,11 @@ class FeatureFilter(nn.Module):
             )
             score = self._noise_score(tokens, weight, bias)
         ambiguous = functional.ambiguous_tokens(ambiguity, gamma1=settings.gamma1)
-        kept = functional.kept_tokens(score, ambiguous, gamma2=settings.gamma2)
+        # As printed, an ambiguous token scores zero, and may yet be kept.
+        zeroed = 0.0 if settings.as_printed else -torch.inf
+        kept = functional.kept_tokens(
+            score, ambiguous, gamma2=settings.gamma2, zeroed=zeroed
+        )
         return Selection(ambiguity, ambiguous, kept)
 
     def _noise_score(self, tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -180,6 +189,28 @@ class Reconstitution(nn.Module):
         return self.classifier(torch.stack(means).mean(0))
 
 
+class PrintedReconstitution(Reconstitution):
+    """Eqs. (8)-(13) as they stand: no residual path, norm or stage weights."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        del self.attention_norm
+        with torch.no_grad():
+            self.classifier.weight *= 10
+            self.reassembly.weight.uniform_(-(3**-0.5), 3**-0.5)  # As in a convolution.
+            for layer in self.graph:
+                # All of Ad is learnt, from one fixed value: the mean over the nodes.
+                cast(GraphLayer, layer).edges.fill_(1 / sum(self.counts))
+
+    def forward(self, stages: list[Tensor]) -> Tensor:
+        pairs = zip(self.projections, stages, strict=True)
+        tokens = self.reassembly(torch.cat([layer(kept) for layer, kept in pairs], 1))
+        tokens = self.attention(tokens)
+        for layer in cast(list[GraphLayer], self.graph):
+            tokens = F.gelu(layer.linear(linear(tokens.mT, layer.edges).mT))
+        return self.classifier(tokens.mean(1))
+
+
 class SFINetHead(nn.Module):
     """Both filters on every stage, then the SIR module if there is one."""
 
@@ -195,6 +226,8 @@ class SFINetHead(nn.Module):
         stage_logits = [logits for _, logits in filtered]
         if self.sir is None:
             return Output(torch.stack(stage_logits).sum(0), stage_logits)
+        logits = self.sir([kept for kept, _ in filtered])
+        if isinstance(self.sir, PrintedReconstitution):
+            return Output(logits, stage_logits)
         # A residual path round the whole module, which starts from random weights.
-        correction = self.sir([kept for kept, _ in filtered])
-        return Output(stage_logits[-1] + correction, stage_logits)
+        return Output(stage_logits[-1] + logits, stage_logits)

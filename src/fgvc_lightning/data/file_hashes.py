@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from fgvc_lightning import cache_entries
-from fgvc_lightning.data.samples import some
+from fgvc_lightning.data.samples import preview_list
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.machine import usable_cores
 
@@ -46,7 +46,7 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-class FileMemory:
+class FileHashes:
     """What is known about one dataset's files, kept in the cache folder."""
 
     def __init__(self, cache: Path, root: Path) -> None:
@@ -102,7 +102,7 @@ def _stamps(files: Sequence[str]) -> list[list[int]]:
             stamps.append([status.st_size, status.st_mtime_ns, status.st_ctime_ns])
         except (OSError, ValueError):
             missing.append(file)
-    require(not missing, f"missing photos ({len(missing)}): {some(missing, 3)}")
+    require(not missing, f"missing photos ({len(missing)}): {preview_list(missing, 3)}")
     return stamps
 
 

@@ -9,20 +9,20 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
+from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.data.transforms import evaluation_pixels
 from fgvc_lightning.files import write_text
-from fgvc_lightning.runs import Config, RunFolder, as_number
-from fgvc_lightning.training.mirror import Mirror, Tracking, new_id, warn
-from fgvc_lightning.training.overlays import sample_overlays
-
-__all__ = ["Tracking", "tracked"]
+from fgvc_lightning.inference.overlays import sample_overlays
+from fgvc_lightning.records import RunConfig, flatten
+from fgvc_lightning.runs import RunFolder, as_number
+from fgvc_lightning.tracking.wandb_client import Tracking, WandbClient, new_id, warn
 
 HEAT_MAP_PHOTOS = 4
 _X_AXES = {"train": "epoch", "val": "epoch", "gradient_share": "epoch", "step": "step"}
 
 
 @contextmanager
-def tracked(trainer: Trainer, config: Config, run: RunFolder) -> Iterator[None]:
+def tracked(trainer: Trainer, config: RunConfig, run: RunFolder) -> Iterator[None]:
     """Log what `trainer` does inside the block to the W&B run of the folder `run`."""
     if config["tracking"]["mode"] == "disabled":
         yield
@@ -35,21 +35,20 @@ def tracked(trainer: Trainer, config: Config, run: RunFolder) -> Iterator[None]:
         yield
         exit_code = 0
     finally:
-        if tracker.mirror:
-            tracker.mirror.close(exit_code)
+        if tracker.client:
+            tracker.client.close(exit_code)
 
 
-def flat_config(config: Config) -> dict[str, Any]:
+def flat_config(config: RunConfig) -> dict[str, Any]:
     """Settings under keys without dots, which W&B would read as nesting."""
-    model = config["model"]
-    sections = {**config, "model": model["init_args"]}
+    sections = ("model.", "data.", "trainer.")
     return {
         **{
-            f"{section}_{key}": value
-            for section in ("model", "data", "trainer")
-            for key, value in sections[section].items()
+            k.replace(".", "_"): v
+            for k, v in flatten(config).items()
+            if k.startswith(sections) or k in ("data", "optimizer", "lr_scheduler")
         },
-        "model": model["class_path"].rpartition(".")[2],
+        "model": config["model"]["class_path"].rpartition(".")[2],
         "preset": config.get("preset"),
         "seed": config["seed_everything"],
         **{name: as_number(text) for name, text in config["tracking"]["axes"].items()},
@@ -57,19 +56,19 @@ def flat_config(config: Config) -> dict[str, Any]:
 
 
 class _Tracker(Logger, Callback):
-    """A logger on every process, so that all log alike; only the first has a mirror."""
+    """A logger on every process, so that all log alike; only the first has a client."""
 
     name = "wandb"
     version = ""
 
-    def __init__(self, config: Config, run: RunFolder) -> None:
+    def __init__(self, config: RunConfig, run: RunFolder) -> None:
         super().__init__()
         self.config, self.run = config, run
-        self.mirror: Mirror | None = None
+        self.client: WandbClient | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self.trainer = trainer
-        if self.mirror or not trainer.is_global_zero or trainer.fast_dev_run:
+        if self.client or not trainer.is_global_zero or trainer.fast_dev_run:
             return
         # A test knows its own data; the checkpoint knows how it was trained.
         trained = pl_module.record.get("config") or self.config
@@ -82,8 +81,10 @@ class _Tracker(Logger, Callback):
         job_type = "train" if is_training else "evaluate"
         if is_training:  # Under another entity, the same id is another run.
             settings.entity = settings.entity or trained["tracking"]["entity"]
-        self.mirror = Mirror(self.run.path, settings, config=config, job_type=job_type)
-        self.mirror.send(_define_axes)
+        self.client = WandbClient(
+            self.run.path, settings, config=config, job_type=job_type
+        )
+        self.client.send(_define_axes)
 
     def _take_id(self, record: Mapping[str, Any]) -> None:
         """Until its first checkpoint, a folder may pass to another run."""
@@ -98,18 +99,18 @@ class _Tracker(Logger, Callback):
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
         row = {key: value for key, value in metrics.items() if key != "epoch"}
-        if not (self.mirror and row):
+        if not (self.client and row):
             return
         if any(key.startswith("step/") for key in row):
             row["step"] = self.trainer.global_step
         elif self.trainer.state.fn == "fit":
             row["epoch"] = self.trainer.current_epoch + 1  # As in history.csv.
-        self.mirror.send(lambda run: run.log(row))
+        self.client.send(lambda run: run.log(row))
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        if self.mirror:
+        if self.client and isinstance(trainer.datamodule, FGVCDataModule):
             try:
-                self.mirror.send(_heat_maps(pl_module, trainer.datamodule))
+                self.client.send(_heat_maps(pl_module, trainer.datamodule))
             except Exception as error:  # The result is not written yet.
                 warn(f"{type(error).__name__}: {error}", "going on without heat maps")
 

@@ -5,20 +5,30 @@ import json
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cache
-from typing import Any
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeVar
 
-from jsonargparse import ArgumentError, Namespace
-from pytorch_lightning import Trainer
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from pytorch_lightning import LightningDataModule, Trainer
+from pytorch_lightning.callbacks import ProgressBar, TQDMProgressBar
+from pytorch_lightning.cli import (
+    LightningArgumentParser,
+    LightningCLI,
+    LRSchedulerTypeTuple,
+)
+from torch.optim import Optimizer
 
+from fgvc_lightning.config.arguments import named_options
+from fgvc_lightning.config.recipes import import_from
 from fgvc_lightning.data.datamodule import FGVCDataModule
-from fgvc_lightning.errors import UserError
-from fgvc_lightning.experiment.arguments import named_options
-from fgvc_lightning.experiment.recipes import Settings
-from fgvc_lightning.runs import Config
+from fgvc_lightning.data.own import OwnData
+from fgvc_lightning.errors import UserError, require
+from fgvc_lightning.records import Settings
+from fgvc_lightning.tracking.wandb_client import Tracking
 from fgvc_lightning.training.classifier import Classifier
-from fgvc_lightning.training.tracking import Tracking
 
+_Base = TypeVar("_Base")
 _TRAINER_DEFAULTS = {
     "devices": 1,
     "enable_model_summary": False,
@@ -38,11 +48,11 @@ _MANAGED = {
 class RunCLI(LightningCLI):
     """One method's options. It parses many runs, and builds nothing until asked."""
 
-    def __init__(self, method: type[Classifier]) -> None:
-        self.method = method
+    def __init__(self, method: type[Classifier], data: type = FGVCDataModule) -> None:
+        self.method, self.data = method, data
         super().__init__(
             method,
-            FGVCDataModule,
+            data,
             save_config_callback=None,
             seed_everything_default=False,
             parser_kwargs={"prog": "fgvc fit", "exit_on_error": False},
@@ -59,13 +69,15 @@ class RunCLI(LightningCLI):
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for cls, key, skip in (
             (self.method, "model", _FROM_DATA),
-            (FGVCDataModule, "data", set()),
+            (self.data, "data", set()),
             (Tracking, "tracking", set()),
             (Trainer, "trainer", _MANAGED),
         ):
             parser.add_class_arguments(
                 cls, key, skip=skip, instantiate=False, fail_untyped=False
             )
+        parser.add_optimizer_args((Optimizer,))
+        parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
         parser.set_defaults({f"trainer.{k}": v for k, v in _TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -76,15 +88,13 @@ class RunCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """Left to the run, which first checks its folder and may resume."""
 
-    def parse(self, settings: Settings, overrides: Sequence[str]) -> Config:
+    def parse(self, settings: Settings, overrides: Sequence[str]) -> dict[str, Any]:
         """Apply `settings`, then command-line `overrides`, giving plain data."""
         for option in (*settings, *named_options(overrides)):
-            self._require_known(option)
+            self.require_known(option)
         try:
-            base = self.parser.parse_object(settings)
-            parsed = self.parser.parse_args(
-                list(overrides), namespace=base, defaults=False
-            )
+            words = [f"--config={json.dumps(settings, default=str)}", *overrides]
+            parsed = self.parser.parse_args(words)
             config = json.loads(
                 self.parser.dump(parsed, format="json", skip_none=False)
             )
@@ -93,7 +103,7 @@ class RunCLI(LightningCLI):
         # Only what was set: Lightning's own defaults change between its releases.
         trainer = config["trainer"].items()
         config["trainer"] = {k: v for k, v in trainer if v != self.defaults.trainer[k]}
-        return config
+        return {key: value for key, value in config.items() if value is not None}
 
     def build_trainer(self, options: dict[str, Any], **extra: Any) -> Trainer:
         """Build a Trainer; `extra` callbacks, loggers and plugins join the user's."""
@@ -104,7 +114,17 @@ class RunCLI(LightningCLI):
             own = [] if own in (None, True, False) else own
             extra[key] = [*(own if isinstance(own, list) else [own]), *extra[key]]
         extra["logger"] = extra["logger"] or False
-        return self.instantiate_trainer(use_distributed_sampler=False, **extra)
+        # Its arguments say whether a bar is shown, and its callbacks which.
+        bars = [c for c in extra["callbacks"] if isinstance(c, ProgressBar)]
+        shown = (
+            bars or [TQDMProgressBar()]
+            if options.get("enable_progress_bar", True) is not False
+            else []
+        )
+        extra["callbacks"] = [c for c in extra["callbacks"] if c not in bars] + shown
+        return self.instantiate_trainer(
+            use_distributed_sampler=self.data is not FGVCDataModule, **extra
+        )
 
     def describe_options(self) -> str:
         """The help for the model, data and tracking options."""
@@ -112,16 +132,63 @@ class RunCLI(LightningCLI):
         wanted = ("  --model.", "  --data.", "  --tracking.")
         return "\n\n".join(s for s in sections if any(option in s for option in wanted))
 
-    def _require_known(self, option: str) -> None:
-        if ".".join(option.split(".")[:2]) in self.options:
+    def require_known(self, option: str) -> None:
+        parts = option.split(".")
+        if ".".join(parts[:2]) in self.options or parts[0] in (
+            "optimizer",
+            "lr_scheduler",
+        ):
             return
+        owner = (
+            self.data
+            if parts[0] == "data" and self.data is not FGVCDataModule
+            else self.method
+        )
         close = difflib.get_close_matches(option, self.options, n=1, cutoff=0.75)
         hint = f"; did you mean --{close[0]}?" if close else ""
-        raise UserError(f"{self.method.__name__} has no option --{option}{hint}")
+        raise UserError(f"{owner.__name__} has no option --{option}{hint}")
 
 
 # A parser takes a fifth of a second to build, and a sweep parses once a cell.
 cli_for: Callable[..., RunCLI] = cache(RunCLI)
+
+
+def import_class(option: str, class_path: str, base: type[_Base]) -> type[_Base]:
+    """Import a class that the user named, perhaps from the working folder."""
+    import_from(Path.cwd())
+    try:
+        found = resolve_name(class_path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{option}: cannot import {class_path}: {error}") from error
+    require(
+        isinstance(found, type) and issubclass(found, base),
+        f"{option}: {class_path} is not a subclass of {base.__name__}",
+    )
+    return found
+
+
+def data_class(class_path: str | None) -> type:
+    return (
+        import_class("--data", class_path, LightningDataModule)
+        if class_path
+        else FGVCDataModule
+    )
+
+
+def build_data(settings: dict[str, Any]) -> Any:
+    """The FGVCDataModule of a config's `data`, or its own module as `OwnData`."""
+    arguments = dict(settings)
+    cls = data_class(arguments.pop("class_path", None))
+    if cls is FGVCDataModule and not arguments.get("transforms"):
+        return cls(**arguments)  # Nothing to instantiate, and a parser takes time.
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(cls, "data", fail_untyped=False)
+    parsed = parser.parse_object({"data": deepcopy(arguments)})
+
+    def build() -> Any:
+        return parser.instantiate_classes(parsed).data
+
+    return build() if cls is FGVCDataModule else OwnData(build)
 
 
 def _shorten(message: str) -> str:

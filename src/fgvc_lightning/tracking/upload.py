@@ -7,12 +7,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fgvc_lightning.ablation.manifest import FILE_NAME
+from fgvc_lightning.ablation.manifest import FILE_NAME, sweep_runs
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import write_text
-from fgvc_lightning.report.dashboard import VIEW, build_workspace
-from fgvc_lightning.report.publish import sweep_runs
-from fgvc_lightning.training.mirror import UNSENT, keep_wandb_private
+from fgvc_lightning.tracking.dashboard import VIEW, build_workspace
+from fgvc_lightning.tracking.wandb_client import UNSENT, keep_wandb_private
 
 # A file with no record. One of these would make W&B refuse all the others.
 _HEADER_BYTES = 7

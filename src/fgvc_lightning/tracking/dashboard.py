@@ -7,10 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fgvc_lightning.ablation.manifest import read_manifest, sweep_runs
 from fgvc_lightning.files import read_csv, write_text
-from fgvc_lightning.report.publish import FIGURES
-from fgvc_lightning.report.results import Summary
-from fgvc_lightning.training.mirror import Mirror, Tracking, new_id, stored_id
+from fgvc_lightning.runs import FIGURES
+from fgvc_lightning.tracking.wandb_client import (
+    Tracking,
+    WandbClient,
+    new_id,
+    stored_id,
+)
 
 # What a workspace is made from, kept until there is a server to save it to.
 VIEW = "wandb/view.json"
@@ -22,16 +27,21 @@ _CURVES = {
 
 
 def log_summary(
-    summary: Summary, plots: Mapping[str, str], tracking: Mapping[str, Any]
+    folder: Path,
+    verdict: str,
+    notes: list[str],
+    plots: Mapping[str, str],
+    tracking: Mapping[str, Any],
 ) -> bool:
     """Add the table, and the plots (name: caption), to the sweep's one summary run."""
     import wandb
 
-    manifest, folder = summary.manifest, summary.folder
+    manifest = read_manifest(folder)
     settings = Tracking(**{**tracking, "name": f"{manifest.name} summary"})
     settings.group = settings.group or manifest.name
     run_id = stored_id(folder) or new_id(folder)
-    write_text(folder / VIEW, json.dumps(_view(summary, plots, settings, run_id)))
+    write_text(folder / VIEW, json.dumps(_view(folder, plots, settings, run_id)))
+    effects = read_csv(folder / "effects.csv")
 
     def log(run: Any) -> None:
         tables = {
@@ -44,32 +54,28 @@ def log_summary(
             for name, text in plots.items()
         }
         run.log({**tables, **pictures})
-        for effect in summary.effects:
-            found = effect.comparison
-            run.summary[f"effects/{effect.name}"] = {
-                "estimate": found.difference,
-                "margin": found.margin if found.seeds > 1 else None,
-                "verdict": effect.verdict,
-            }
-        run.summary["verdict"] = summary.verdict
+        for name, *values in _typed_table(effects)[1] if effects else []:
+            keys = ("estimate", "margin", "verdict")
+            run.summary[f"effects/{name}"] = dict(zip(keys, values, strict=True))
+        run.summary["verdict"] = verdict
 
     # A table waits here for its upload; by default that would be in the user's home.
     elsewhere = "WANDB_DATA_DIR" in os.environ
     os.environ.setdefault("WANDB_DATA_DIR", str(folder / "wandb"))
     try:
-        mirror = Mirror(
+        client = WandbClient(
             folder,
             settings,
             job_type="summary",
-            notes="\n".join([summary.verdict, *summary.notes]),
+            notes="\n".join([verdict, *notes]),
             config={"sweep": manifest.name, "command": manifest.command},
         )
-        mirror.send(log)
-        mirror.close()
+        client.send(log)
+        client.close()
     finally:
         if not elsewhere:
             del os.environ["WANDB_DATA_DIR"]
-    return not mirror.failed
+    return not client.failed
 
 
 def _typed_table(rows: list[dict[str, str]]) -> tuple[Any, Any]:
@@ -85,18 +91,22 @@ def _typed(column: list[str]) -> list[Any]:
 
 
 def _view(
-    summary: Summary, plots: Mapping[str, str], settings: Tracking, run_id: str
+    folder: Path, plots: Mapping[str, str], settings: Tracking, run_id: str
 ) -> dict[str, Any]:
-    metrics = sorted({key for run in summary.runs for key in run.result["metrics"]})
+    manifest, runs = read_manifest(folder), sweep_runs(folder)
+    results = filter(None, (run.read_result() for run in runs))
+    metrics = sorted({key for result in results for key in result["metrics"]})
     # By id, because a run that two sweeps share lies in the first one's group.
-    ids = [stored_id(folder.path) for cell in summary.cells for folder in cell.folders]
+    ids = [stored_id(run.path) for run in runs]
     return {
-        "name": summary.manifest.name,
+        "name": manifest.name,
         "project": settings.project,
         "entity": settings.entity,
         "runs": [run_id, *filter(None, ids)],
-        "axes": [axis.name for axis in summary.axes],
-        "tables": ["sweep/effects", "sweep/table"][not summary.effects :],
+        "axes": [axis.name for axis in manifest.axes],
+        "tables": [
+            f"sweep/{n}" for n in ("effects", "table") if read_csv(folder / f"{n}.csv")
+        ],
         "plots": [f"sweep/{name}" for name in plots],
         "curves": {
             name: [key for key in metrics if key.startswith(prefixes)]

@@ -13,14 +13,13 @@ from fgvc_lightning.data.images import visible_entries
 from fgvc_lightning.data.layouts import find_benchmarks
 from fgvc_lightning.errors import require
 from fgvc_lightning.experiment import checks, identity, sizing
-from fgvc_lightning.experiment.arguments import SIZED_FOR
-from fgvc_lightning.experiment.config import resolve
 from fgvc_lightning.experiment.estimate import CPU_PIXELS, estimate, footprint
 from fgvc_lightning.experiment.hardware import device_type, process_count
 from fgvc_lightning.experiment.identity import photo_counts, run_id
+from fgvc_lightning.experiment.resolve import resolve
 from fgvc_lightning.experiment.run import trial
 from fgvc_lightning.machine import peak_memory_bytes
-from fgvc_lightning.runs import Config
+from fgvc_lightning.records import RunConfig
 
 __all__ = [
     "check",
@@ -47,14 +46,14 @@ def forget_data() -> None:
 
 
 def choose_size(
-    configs: Sequence[Config], threads: int, earlier: Config | None
+    configs: Sequence[RunConfig], threads: int, earlier: RunConfig | None
 ) -> Size:
-    if earlier and SIZED_FOR in configs[0]:
-        return sizing.size_of(earlier, configs[0][SIZED_FOR]) or {}
+    if earlier and "sized_for_minutes" in configs[0]:
+        return sizing.size_of(earlier, configs[0]["sized_for_minutes"]) or {}
     return sizing.choose_size(configs, threads)
 
 
-def check(config: Config, out: Path) -> None:
+def check(config: RunConfig, out: Path) -> None:
     ownership.require_outside(
         out, filter(None, [identity.planned_data(config).searched])
     )
@@ -94,12 +93,12 @@ def _benchmarks(root: Path) -> dict[Path, str]:
     return found
 
 
-def gpu_count(config: Config) -> int:
+def gpu_count(config: RunConfig) -> int:
     device = device_type(config)
     return torch.cuda.device_count() if device == "cuda" else int(device == "mps")
 
 
-def measure(config: Config, threads: int) -> Cost:
+def measure(config: RunConfig, threads: int) -> Cost:
     torch.set_num_threads(threads)
     before = psutil.Process().memory_info().rss
     seconds, shared_seconds, checkpoint_bytes = estimate(
@@ -107,14 +106,14 @@ def measure(config: Config, threads: int) -> Cost:
     )
     growth = max(peak_memory_bytes() - before, 0)
     if device_type(config) == "cpu":
-        data = config["data"]
-        pixels = data["batch_size"] / process_count(config) * data["image_size"] ** 2
+        data = identity.planned_data(config)
+        pixels = data.batch_size / process_count(config) * data.image_size**2
         growth *= max(pixels / CPU_PIXELS, 1)
     memory_bytes = int(before + growth + checkpoint_bytes)
     return Cost(seconds, checkpoint_bytes, memory_bytes, shared_seconds)
 
 
-def train(config: Config, folder: Path, test: bool, threads: int) -> None:
+def train(config: RunConfig, folder: Path, test: bool, threads: int) -> None:
     torch.set_num_threads(threads)
     require(
         run_id(config) == folder.name,

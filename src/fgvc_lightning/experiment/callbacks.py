@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint
 
 from fgvc_lightning import ownership
 from fgvc_lightning.files import write_csv
@@ -52,6 +53,25 @@ class History(Checkpoint):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = list(state["rows"])
+
+
+class LastCheckpoint(ModelCheckpoint):
+    """A class of its own, so that a user's ModelCheckpoint can stand beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
+        )
+
+
+class EpochSeed(Callback):
+    """Seeds each epoch, so that dropout repeats exactly when a run resumes."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        torch.manual_seed(hash((self.seed, trainer.current_epoch, trainer.global_rank)))
 
 
 class DieOnSigterm(Callback):

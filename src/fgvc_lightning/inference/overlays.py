@@ -1,6 +1,6 @@
 """What a model looks at, as grids and as pictures. B: batch, S: tokens, N: classes."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +8,7 @@ from matplotlib import colormaps
 from torch import Tensor
 
 from fgvc_lightning.backbones.zoom import crop
-from fgvc_lightning.training.scores import OUTPUT
-
-if TYPE_CHECKING:
-    from fgvc_lightning.training.classifier import Classifier
+from fgvc_lightning.training.classifier import Classifier
 
 GRAD_CAM = "grad_cam"
 COLOUR_MAP = "turbo"
@@ -30,7 +27,7 @@ class Explanation(NamedTuple):
     )
 
 
-def explain(model: "Classifier", images: Tensor) -> Explanation:
+def explain(model: Classifier, images: Tensor) -> Explanation:
     """Give the method's own maps and Grad-CAM for `(B, 3, H, W)` images, on the CPU.
 
     This is safe in the middle of training: it changes no weight, gradient or mode.
@@ -44,8 +41,8 @@ def explain(model: "Classifier", images: Tensor) -> Explanation:
             torch.autocast(model.device.type, enabled=False),
         ):
             images = images.to(model.device)
-            stages, windows = model.backbone(images), model.backbone.windows(images)
-            logits, heat = _grad_cam(model, stages)
+            windows = model.backbone.windows(images)
+            stages, logits, heat = _grad_cam(model, images)
             maps = {**model.maps(stages), GRAD_CAM: {len(stages) - 1: heat}}
     finally:
         for module, training in modes.items():
@@ -60,18 +57,27 @@ def explain(model: "Classifier", images: Tensor) -> Explanation:
     return Explanation(probabilities.cpu(), grids, classes, windows.cpu())
 
 
-def covered(images: Tensor, windows: Tensor) -> Tensor:
+def crop_to_window(images: Tensor, windows: Tensor) -> Tensor:
     """The windows of uint8 `(B, 3, H, W)` images, enlarged to the images' size."""
     return crop(images.cpu().float(), windows, images.shape[-1]).round().byte()
 
 
-def _grad_cam(model: "Classifier", stages: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """The logits, and the predicted class's `(B, S)` Grad-CAM on the last stage."""
-    with torch.enable_grad():
-        last = stages[-1].detach().requires_grad_()
-        logits = model.head_logits([*stages[:-1], last])[OUTPUT]
-        (gradient,) = torch.autograd.grad(logits.amax(-1).sum(), last)
-    return logits.detach(), (gradient.mean(1, keepdim=True) * last).sum(-1).relu()
+def _grad_cam(model: Classifier, images: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+    """The stages, the logits, and the `(B, S)` Grad-CAM of the last stage."""
+    learning = [p for p in model.backbone.parameters() if p.requires_grad]
+    try:
+        model.backbone.requires_grad_(False)  # Or the pass would keep its activations.
+        with torch.enable_grad(), model.backbone.watch(grad=True) as passes:
+            logits = model(images)
+            last = passes[0][-1]
+            (gradient,) = torch.autograd.grad(
+                logits.amax(-1).sum(), last, materialize_grads=True
+            )
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_()
+    heat = (gradient.mean(1, keepdim=True) * last).sum(-1).relu()
+    return [stage.detach() for stage in passes[0]], logits.detach(), heat
 
 
 def unit_range(grids: Tensor) -> Tensor:
@@ -99,8 +105,8 @@ def overlay(images: Tensor, grids: Tensor) -> Tensor:
     return (grey + OPACITY * (rgba[..., :3].permute(0, 3, 1, 2) - grey)).byte()
 
 
-def sample_overlays(model: "Classifier", images: Tensor) -> dict[str, Tensor]:
+def sample_overlays(model: Classifier, images: Tensor) -> dict[str, Tensor]:
     """Paint each map's last stage on uint8 `(B, 3, H, W)` images, by name."""
     _, maps, _, windows = explain(model, images)
-    seen = covered(images, windows)
+    seen = crop_to_window(images, windows)
     return {name: overlay(seen, grids[max(grids)]) for name, grids in maps.items()}

@@ -8,8 +8,8 @@ import pytest
 import wandb
 
 from fgvc_lightning.cli.main import main
-from fgvc_lightning.training import mirror
-from fgvc_lightning.training.mirror import Mirror, Tracking, stored_id
+from fgvc_lightning.tracking import wandb_client
+from fgvc_lightning.tracking.wandb_client import Tracking, WandbClient, stored_id
 from tests.sweeping import wait_until
 from tests.wandb_files import read_parts, serve
 
@@ -17,7 +17,7 @@ server = pytest.fixture(serve, name="server")
 
 
 def log(folder, mode, values, then=lambda run: None):
-    run = Mirror(folder, Tracking(mode))
+    run = WandbClient(folder, Tracking(mode))
     for value in values:
         run.send(lambda run, value=value: run.log({"x": value}))
     run.send(then)
@@ -63,7 +63,7 @@ def test_sync_delivers_what_failures_held_back(server, tmp_path, monkeypatch, ca
         log(folders[0], "online", [1, 2])
     assert "no API key" in capfd.readouterr().err
     with monkeypatch.context() as patch:
-        patch.setattr(mirror, "PATIENCE_SECONDS", 3)
+        patch.setattr(wandb_client, "PATIENCE_SECONDS", 3)
         server.down = True
         log(folders[1], "online", [1, 2])
         server.down = False
@@ -82,10 +82,10 @@ def test_a_frozen_service_is_given_up_and_ended(tmp_path, monkeypatch, capfd):
         services()[0].suspend()
         frozen.append(True)
 
-    frozen, run = [], Mirror(tmp_path, Tracking())
+    frozen, run = [], WandbClient(tmp_path, Tracking())
     run.send(freeze)
     wait_until(lambda: frozen)
-    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(wandb_client, "PATIENCE_SECONDS", 0.5)
     run.close()
     assert "does not answer" in capfd.readouterr().err
     wait_until(lambda: not services() and not run._thread.is_alive())
@@ -93,8 +93,8 @@ def test_a_frozen_service_is_given_up_and_ended(tmp_path, monkeypatch, capfd):
 
 def test_a_killed_run_leaves_no_service_and_is_continued(server, tmp_path):
     code = (
-        "import pathlib, sys; from fgvc_lightning.training.mirror import *;"
-        "mirror = Mirror(pathlib.Path(sys.argv[1]), Tracking());"
+        "import pathlib, sys; from fgvc_lightning.tracking.wandb_client import *;"
+        "mirror = WandbClient(pathlib.Path(sys.argv[1]), Tracking());"
         "mirror.send(lambda run: print(run.log({'x': 1}), run.summary['x'], flush=1));"
         "sys.stdin.read()"
     )

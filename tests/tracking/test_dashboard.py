@@ -8,7 +8,7 @@ from filelock import FileLock
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.report.publish import publish
 from fgvc_lightning.report.summary import load_summary
-from fgvc_lightning.training.mirror import Mirror, Tracking, stored_id
+from fgvc_lightning.tracking.wandb_client import Tracking, WandbClient, stored_id
 from tests.report.fake_sweeps import write_sweep
 from tests.wandb_files import read_parts, serve
 
@@ -48,7 +48,7 @@ def test_sync_sends_a_sweeps_runs_and_workspace_once(server, tmp_path, capfd):
     folder = write_sweep(tmp_path, {"k": ["1", "2"]}, metrics={"train/filter": 1.0})
     done, training, other = (tmp_path / "runs" / n for n in ("0-0", "1-0", "other"))
     for run in (done, training, other):
-        Mirror(run, Tracking(project="birds")).close()
+        WandbClient(run, Tracking(project="birds")).close()
     publish(folder, OFFLINE)
     assert main(["sync", str(folder), "--dry-run"]) == 0
     assert "3 runs, 1 workspaces" in capfd.readouterr().out
@@ -76,7 +76,7 @@ def test_sync_sends_a_sweeps_runs_and_workspace_once(server, tmp_path, capfd):
 def test_sync_names_what_is_missing(server, tmp_path, monkeypatch, capfd):
     assert main(["sync", str(tmp_path)]) == 2
     assert "holds no W&B runs" in capfd.readouterr().err
-    Mirror(tmp_path, Tracking()).close()
+    WandbClient(tmp_path, Tracking()).close()
     monkeypatch.delenv("WANDB_API_KEY")
     assert main(["sync", str(tmp_path)]) == 2
     assert "API key" in capfd.readouterr().err

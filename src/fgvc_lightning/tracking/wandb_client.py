@@ -77,7 +77,7 @@ def keep_wandb_private() -> None:
     os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 
-class Mirror:
+class WandbClient:
     """Starts or continues the W&B run of `folder`. `options` go to `wandb.init`."""
 
     def __init__(self, folder: Path, settings: Tracking, **options: Any) -> None:

@@ -16,13 +16,13 @@ _CUB_NAME = re.compile(
 )
 
 
-def cub_groups(class_names: Sequence[str]) -> dict[str, str]:
+def cub_superclasses(class_names: Sequence[str]) -> dict[str, str]:
     """Map those of CUB's official class names that have one to their generic class."""
     matches = map(_CUB_NAME.fullmatch, class_names)
     return {match[0]: match[1] for match in matches if match}
 
 
-def read_groups(path: str | Path, class_names: Sequence[str]) -> dict[str, str]:
+def read_superclasses(path: str | Path, class_names: Sequence[str]) -> dict[str, str]:
     """Read a CSV file with the columns `class` and `group`. It may omit classes."""
     wanted, needs = (LABEL_HEADINGS, ("group", "genericclass")), "`class` and `group`"
     table = read_table(Path(path), wanted, f"the columns {needs}")
