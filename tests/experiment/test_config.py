@@ -53,7 +53,7 @@ def test_the_default_with_data_is_the_papers_recipe():
 def test_the_baseline_shares_each_recipe(recipe, data):
     baseline = settings("--model=Baseline", "--recipe", recipe, *data)
 
-    if "--preset=demo" in data:
+    if data != ["--data.root=x"]:
         del baseline["head_lr_factor"]  # Each head has the rate that suits it.
     assert baseline.items() <= settings("--recipe", recipe, *data).items()
 

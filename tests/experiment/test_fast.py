@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fgvc_lightning import FGVCDataModule, load_model
-from fgvc_lightning.ablation.plan import Plan
+from fgvc_lightning.ablation.plan import Earlier, Plan
 from fgvc_lightning.ablation.spec import Spec
 from fgvc_lightning.backbones.adapter import Backbone
 from fgvc_lightning.errors import UserError
@@ -90,7 +90,8 @@ def test_a_resumed_run_keeps_its_size_on_a_faster_machine(machine, tmp_path, cap
 def sizes_of_sweep(folder, axis, threads=1):
     options = dict(word[2:].split("=") for word in FAST) | {"trainer.precision": "32"}
     spec = Spec(base="sfinet", axes={"axis": axis}, seeds=[0])
-    plan = Plan(spec, folder / "sweep", options, engine, threads=threads)
+    earlier = Earlier.read(folder / "sweep")
+    plan = Plan(spec, folder / "sweep", options, engine, "", threads, earlier)
     configs = [each.config for each in plan.runs]
     sizes = {
         (c["model"]["init_args"]["backbone"], c["data"]["image_size"]) for c in configs

@@ -97,7 +97,12 @@ class Plan:
         self._edition = (
             self._earlier["preset_edition"] if self._earlier else PRESET_EDITION
         )
-        self._usual = self._resolve(self._pick("preset", "data", "data.root", "config"))
+        # A user's data module may have arguments that it cannot do without.
+        data = [
+            key for key in {**spec.set, **self.overrides} if key.startswith("data.")
+        ]
+        needed = ["data", *data] if self._pick("data") else ["data.root"]
+        self._usual = self._resolve(self._pick("preset", "config", *needed))
         self.manifest = Manifest(
             name=self.folder.name,
             title=spec.title or self.folder.name,

@@ -107,8 +107,7 @@ class RunCLI(LightningCLI):
 
     def build_trainer(self, options: dict[str, Any], **extra: Any) -> Trainer:
         """Build a Trainer; `extra` callbacks, loggers and plugins join the user's."""
-        parsed = self.parser.parse_object({"trainer": deepcopy(options)})
-        self.config_init = self.parser.instantiate_classes(parsed)
+        self.config_init = Namespace(trainer=_arguments(Trainer, options))
         for key in ("callbacks", "logger", "plugins"):
             own = self.config_init.trainer[key]
             own = [] if own in (None, True, False) else own
@@ -181,14 +180,26 @@ def build_data(settings: dict[str, Any]) -> Any:
     cls = data_class(arguments.pop("class_path", None))
     if cls is FGVCDataModule and not arguments.get("transforms"):
         return cls(**arguments)  # Nothing to instantiate, and a parser takes time.
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(cls, "data", fail_untyped=False)
-    parsed = parser.parse_object({"data": deepcopy(arguments)})
 
     def build() -> Any:
-        return parser.instantiate_classes(parsed).data
+        return cls(**vars(_arguments(cls, arguments)))
 
     return build() if cls is FGVCDataModule else OwnData(build)
+
+
+def _arguments(cls: type, settings: dict[str, Any]) -> Namespace:
+    """The arguments of `cls`, with the objects that their class paths stand for."""
+    parser = _parser_of(cls)
+    return parser.instantiate_classes(
+        parser.parse_object({"of": deepcopy(settings)})
+    ).get("of", Namespace())
+
+
+@cache
+def _parser_of(cls: type) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(cls, "of", instantiate=False, fail_untyped=False)
+    return parser
 
 
 def _shorten(message: str) -> str:

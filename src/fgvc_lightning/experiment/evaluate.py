@@ -67,7 +67,9 @@ def evaluate(
     data = _unseen_data(model, config["data"], split, checkpoint)
     data.check_processes(trainer.world_size)
     if groups is not None:
-        data.superclasses = read_superclasses(groups, data.class_names)
+        named = read_superclasses(groups, data.class_names)
+        data.superclasses.clear()
+        data.superclasses.update(named)
     if split == "val" and out is None:
         metrics = score(split, trainer, model, data, None)
     else:
