@@ -16,6 +16,7 @@ from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.experiment.hardware import default_precision, mixed_precision
 from fgvc_lightning.experiment.sizing import matrix_rate
 from fgvc_lightning.machine import peak_memory_bytes, reuse_freed_memory
+from fgvc_lightning.training import optim
 from tests.reference import herbs, sfinet
 
 LITERAL = {"SFINet": sfinet.run, "HERBS": herbs.run}
@@ -47,9 +48,8 @@ def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Ste
         reuse_freed_memory()
     if path == "compiled":
         model.backbone.compile_blocks()
-    optimizer = model.optimisation.build(
-        model.parameters(), model.boosted_parameters(), fused=not literal
-    )
+    groups = optim.parameter_groups(model, [], model, model.options)
+    optimizer = optim.build_optimizer(groups, model.options, fused=not literal)
 
     def step(counter: AbstractContextManager) -> float:
         start = time.perf_counter()

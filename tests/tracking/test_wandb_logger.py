@@ -12,7 +12,7 @@ from pytorch_lightning import Callback
 
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.runs import RunFolder
-from fgvc_lightning.training import tracking
+from fgvc_lightning.tracking import wandb_logger
 from fgvc_lightning.training.checkpoint import RECORD
 from tests.wandb_files import read_parts
 
@@ -123,7 +123,7 @@ def test_other_runs_get_other_ids(run, tmp_path, monkeypatch):
 
 
 def test_failing_heat_maps_or_page_cost_no_result(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tracking, "sample_overlays", lambda *_: 1 / 0)
+    monkeypatch.setattr(wandb_logger, "sample_overlays", lambda *_: 1 / 0)
     (tmp_path / "report.html").write_text("mine")
     assert fit(tmp_path, "--trainer.max_epochs=1") == 0
     assert RunFolder(tmp_path).read_result()
