@@ -29,8 +29,8 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "148dd1911a68"),
-    "backbones": (1, "d353389cfbb3"),
-    "training": (1, "62c3f7f9d055"),
+    "backbones": (1, "8b27f1672e00"),
+    "training": (1, "4d131d5ec7b4"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),
     "sfinet": (1, "302e9c3217d1"),

@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import sys
+from functools import cache
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From malloc.h.
 
@@ -12,6 +14,16 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@cache
+def cpu_facts() -> dict[str, str]:
+    """What Linux says of the first processor, such as its "flags" and "model name"."""
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().partition("\n\n")[0].splitlines() if path.exists() else []
+    return {
+        key.strip(): text.strip() for key, _, text in (s.partition(":") for s in lines)
+    }
 
 
 def peak_memory_bytes() -> int:

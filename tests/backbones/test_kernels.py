@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fgvc_lightning import HERBS, Baseline, SFINet
+from fgvc_lightning import HERBS, Backbone, Baseline, SFINet
 from fgvc_lightning.backbones import kernels
 from fgvc_lightning.errors import UserError
 from tests.models import assert_same_step, photos, shaken, small, with_fast_kernels
@@ -90,3 +90,21 @@ def test_compiled_blocks_agree(monkeypatch, tmp_path):
 
     assert_same_step(fast, plain, *photos(2, 32), tolerance=1e-4)
     assert list(tmp_path.rglob("*.so"))
+
+
+def test_swins_blocks_of_one_shape_share_one_compiled_graph(monkeypatch):
+    graphs = []
+
+    def compile(block, **options):
+        backend = lambda graph, _: graphs.append(graph) or graph.forward  # noqa: E731
+        original(block, backend=backend, **options)
+
+    original = torch.nn.Module.compile
+    monkeypatch.setattr(torch.nn.Module, "compile", compile)
+    torch.compiler.reset()
+    backbone = Backbone("swin_tiny_patch4_window7_224", 224, pretrained=False)
+
+    backbone.compile_blocks()
+    backbone(torch.zeros(2, 3, 224, 224, dtype=torch.uint8))
+
+    assert len(graphs) <= 8  # Four stages, shifted or not, of twelve blocks.

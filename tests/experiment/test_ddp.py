@@ -59,29 +59,33 @@ def with_torchrun(arguments):
     subprocess.run(command, check=True, timeout=300)
 
 
-def with_slurm(arguments):
-    """The variables that srun gives one task on each of two nodes."""
-    job = {
-        "NTASKS": 2,
-        "STEP_NUM_TASKS": 2,
-        "NNODES": 2,
-        "NTASKS_PER_NODE": 1,
-        "LOCALID": 0,
-    }
+def with_slurm(arguments, nodes=2, tasks=2):
+    """The variables that srun gives its tasks when it has no --ntasks-per-node."""
+    job = {"NTASKS": tasks, "STEP_NUM_TASKS": tasks, "NNODES": nodes}
     job |= {"JOB_ID": 1, "JOB_NAME": "fit", "NODELIST": "127.0.0.1"}
     shared = {**os.environ, "MASTER_PORT": str(free_port())}
-    tasks = [
+    places = [
+        {"PROCID": n, "NODEID": n % nodes, "LOCALID": n // nodes} for n in range(tasks)
+    ]
+    started = [
         subprocess.Popen(
             [sys.executable, *FGVC, *arguments],
-            env=shared
-            | {
-                f"SLURM_{k}": str(v)
-                for k, v in (job | {"PROCID": n, "NODEID": n}).items()
-            },
+            env=shared | {f"SLURM_{k}": str(v) for k, v in (job | place).items()},
         )
-        for n in range(2)
+        for place in places
     ]
-    assert [task.wait(300) for task in tasks] == [0, 0]
+    assert [task.wait(300) for task in started] == [0] * tasks
+
+
+@pytest.mark.parametrize(("nodes", "devices", "processes"), [(1, 1, 2), (2, 2, 4)])
+def test_srun_uses_every_task_and_device(tmp_path, nodes, devices, processes):
+    options = ["--model=Baseline", *OPTIONS, f"--trainer.devices={devices}"]
+
+    with_slurm(["fit", *options, f"--out={tmp_path}"], nodes)
+
+    assert (
+        f"on {processes} ×" in RunFolder(tmp_path).read_result()["protocol"]["training"]
+    )
 
 
 def free_port():

@@ -225,7 +225,7 @@ def test_activations_are_recomputed_where_they_would_not_fit(
     free, expected, tmp_path, monkeypatch
 ):
     calls = []
-    monkeypatch.setattr(device_tuning, "_free_bytes", lambda *_: free)
+    monkeypatch.setattr(device_tuning, "free_bytes", lambda *_: free)
     monkeypatch.setattr(Backbone, "recompute_activations", lambda _: calls.append(1))
 
     fit(tmp_path, "Baseline", "--model.freeze_backbone=false")

@@ -80,7 +80,7 @@ def test_heat_maps_are_logged(run):
     part = read_parts(run.path)[1]
     for name in ("grad_cam", "class_map", "dropped_as_ambiguous"):
         with Image.open(part.files / part.rows[-1][f"maps/{name}.path"]) as picture:
-            assert picture.size == (32 * tracking.HEAT_MAP_PHOTOS, 32)
+            assert picture.size == (32 * wandb_logger.HEAT_MAP_PHOTOS, 32)
 
 
 def test_the_pages_command_gives_the_same_run_with_or_without_tracking(

@@ -14,6 +14,7 @@ from fgvc_lightning.ablation.engine import Cost, Engine
 from fgvc_lightning.ablation.plan import Run
 from fgvc_lightning.errors import require
 from fgvc_lightning.machine import duration, usable_cores
+from fgvc_lightning.records import RunConfig
 
 # A run's peak is above that of the few steps that were measured.
 MEMORY_HEADROOM = 1.5
@@ -41,6 +42,7 @@ class Budget:
 
     def __init__(self, engine: Engine, *, workers: int | None, threads: int) -> None:
         self._engine, self._asked, self._threads = engine, workers, threads
+        self._cause = ""  # Why a trial step failed.
         self._costs: dict[str, Cost | None] = {}
 
     def workers(self, runs: Sequence[Run]) -> Workers:
@@ -56,7 +58,11 @@ class Budget:
         if not self._asked and runs:
             costs = [self._cost(run) for run in runs]
             free = psutil.virtual_memory().available
-            need = max(c.memory_bytes * MEMORY_HEADROOM if c else free for c in costs)
+            # Without a measure, GPUs each get their run, and a CPU gets one in all.
+            unknown = 1 if gpus else free
+            need = max(
+                c.memory_bytes * MEMORY_HEADROOM if c else unknown for c in costs
+            )
             count = min(count, int(free // (need * ranks)), len(runs))
         return Workers(max(count, 1), self._threads, ranks, gpus)
 
@@ -69,7 +75,7 @@ class Budget:
         )
         costs = {run.id: cost for run in runs if (cost := self._cost(run))}
         if any(run.id not in costs for run in runs):
-            return f"{where}. Time and disk are unknown: a trial step failed."
+            return f"{where}. No estimate: a trial step failed ({self._cause})."
         devices = len(workers.gpus) or max(usable_cores() // self._threads, 1)
         busy = min(workers.count, len(runs), devices / workers.ranks)
         shared = {_crops(run): costs[run.id].shared_seconds for run in runs}
@@ -95,19 +101,26 @@ class Budget:
         kind = repr((config["model"]["class_path"], network, config["data"]))
         kind += repr(config["trainer"])
         if kind not in self._costs:
-            with tempfile.TemporaryDirectory() as folder:
-                trial = launch.Launch(
-                    self._engine.measure,
-                    (config, self._threads),
-                    log=Path(folder) / "log.txt",
-                )
-                try:
-                    while not trial.poll():
-                        launch.wait([trial], 1)
-                finally:
-                    trial.stop()
-            self._costs[kind] = trial.value
+            # The first GPU may be busy with somebody else's work.
+            gpus = _gpu_names(self._engine.gpu_count(config))
+            costs = (
+                self._measure(config, [gpu] if gpu else [])
+                for gpu in dict.fromkeys([*gpus[:1], *gpus[-1:]] or [""])
+            )
+            self._costs[kind] = next(filter(None, costs), None)
         return self._costs[kind]
+
+    def _measure(self, config: RunConfig, gpus: list[str]) -> Cost | None:
+        with tempfile.TemporaryDirectory() as folder:
+            arguments, log = (config, self._threads), Path(folder) / "log.txt"
+            trial = launch.Launch(self._engine.measure, arguments, log=log, gpus=gpus)
+            try:
+                while not trial.poll():
+                    launch.wait([trial], 1)
+            finally:
+                trial.stop()
+        self._cause = trial.failure.cause if trial.failure else self._cause
+        return trial.value
 
 
 def _crops(run: Run) -> str:
@@ -120,7 +133,8 @@ def _crops(run: Run) -> str:
 def _gpu_names(count: int) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(i) for i in range(count)]
-    return names[:count]
+    # CUDA shows a process only the first MIG slice, but each worker can have its own.
+    return names if count and names[0].startswith("MIG-") else names[:count]
 
 
 def _size(count: float) -> str:

@@ -18,7 +18,8 @@ import optuna
 import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
-from fgvc_lightning.errors import UserError, first_line
+from fgvc_lightning.errors import UserError, first_line, require
+from fgvc_lightning.locks import is_unsupported, system_lock
 
 _STORAGE_ERRORS = (SQLAlchemyError, optuna.exceptions.StorageInternalError)
 
@@ -35,11 +36,19 @@ class Claims:
         """Take the lock if nobody holds it, this sweep included."""
         if name in self._held:
             return False
-        lock = filelock.FileLock(self._folder / name)
+        lock = system_lock(self._folder / name)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             return False
+        except OSError as error:
+            if not is_unsupported(error):
+                raise
+            require(
+                self._database is not None,
+                f"the disk of {self._folder.parent} has no file locks. Choose another "
+                "--out, or give --storage a PostgreSQL database",
+            )
         if not self._ask("pg_try_advisory_lock", name):
             lock.release()
             return False
@@ -114,6 +123,8 @@ def open_store(folder: Path, url: str | None) -> Iterator[Store]:
     with ExitStack() as cleanup:
         try:
             store = _connect(folder, url, cleanup)
+        except UserError:
+            raise
         except (*_STORAGE_ERRORS, ImportError, ValueError) as error:
             hint = ""
             if isinstance(error, ImportError):

@@ -9,9 +9,11 @@ from typing import Self
 import torch
 import torch.nn.functional as F
 from timm.data import resolve_model_data_config
+from timm.layers import DropPath
 from torch import Tensor, nn
 
 from fgvc_lightning import code_version
+from fgvc_lightning.backbones.kernels import share_drop_path_code
 from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
@@ -189,7 +191,11 @@ class Backbone(nn.Module):
         require(blocks, f"model.compile: {self.key[0]} has no repeated blocks")
         # Swin's stages and shifts, to train and to score, pass torch's limit of 8.
         torch._dynamo.config.recompile_limit = 64
+        drops = any(isinstance(layer, DropPath) for layer in self.modules())
         for block in blocks:
+            if drops:
+                share_drop_path_code(block)
+                block.to(self.mean.device).train(self.training)
             block.compile(dynamic=False)
 
     def remember_in(self, cache: Path | None) -> None:

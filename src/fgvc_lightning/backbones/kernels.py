@@ -1,17 +1,20 @@
 """Faster kernels for layers that timm and torch run slowly. Only rounding changes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Attention
+from timm.layers import Attention, DropPath
 from timm.models.swin_transformer import WindowAttention
 from torch import Tensor, nn
 
+from fgvc_lightning.machine import cpu_facts
+
 # torch sends float32 products to MKL, which on AMD is half as fast as oneDNN.
-# Of current processors only AMD's have SSE4a.
-_MKL_IS_SLOW = torch.backends.mkldnn.is_available() and bool(
-    torch.cpu.get_capabilities().get("sse4a")
+_MKL_IS_SLOW = torch.backends.mkldnn.is_available() and "AMD" in cpu_facts().get(
+    "vendor_id", ""
 )
 _WORTH_A_CONVOLUTION = 2**24  # Multiplications; below, setting one up costs more.
 _MAX_UNFUSED_TOKENS = 4096  # Unfused attention holds tokens × tokens scores a head.
@@ -26,6 +29,26 @@ def use_fast_kernels(model: nn.Module) -> None:
     }
     for layer in model.modules():
         layer.__class__ = faster.get(type(layer), type(layer))
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """True float32, so that rounding never ties a prediction to its batch or device."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
+
+
+def share_drop_path_code(block: nn.Module) -> None:
+    """Make the drop rate a tensor. As a number, it would compile each block anew."""
+    for name, layer in list(block.named_children()):
+        if name.startswith("drop_path") and type(layer) in (DropPath, nn.Identity):
+            setattr(block, name, _DropPath(getattr(layer, "drop_prob", 0.0)))
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -66,6 +89,20 @@ def _faster_unfused(tokens: Tensor) -> bool:
         and torch.is_autocast_enabled("cpu")
         and tokens.shape[-2] <= _MAX_UNFUSED_TOKENS
     )
+
+
+class _DropPath(nn.Module):
+    keep: Tensor
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.register_buffer("keep", torch.tensor(1 - rate), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        kept = torch.rand(len(x), *[1] * (x.dim() - 1), device=x.device) < self.keep
+        return x * (kept / self.keep).to(x.dtype)
 
 
 class _Linear(nn.Linear):

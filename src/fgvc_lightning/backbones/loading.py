@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hub
 import timm
 from timm.models import ResNet, load_state_dict, register_model
 from timm.models.resnet import BasicBlock
@@ -64,10 +65,12 @@ def create_model(
     download = pretrained and weights is None
     options = {**source.arguments, **_size_options(source, image_size, any_size)}
     try:
+        settings = dict(source.pretrained_cfg)
+        settings |= _stored_weights(settings) if download else {}
         model = timm.create_model(
             source.architecture,
             pretrained=download,
-            pretrained_cfg=dict(source.pretrained_cfg) or None,
+            pretrained_cfg=settings or None,
             **{**options, "num_classes": 0},
         )
     except Exception as error:  # timm and the hub client raise many kinds.
@@ -97,6 +100,30 @@ def with_current_names(
     family = sys.modules[type(model).__module__]
     convert = getattr(family, "checkpoint_filter_fn", lambda state, _: state)
     return convert(dict(state), model)
+
+
+def _stored_weights(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Use an earlier download, or try the hub briefly: its client retries long."""
+    if not (address := settings.get("hf_hub_id")):
+        return {}
+    repository, _, revision = address.partition("@")
+    name = (
+        "model.safetensors"
+        if not settings.get("hf_hub_filename")
+        else settings["hf_hub_filename"]
+    )
+    if isinstance(
+        path := hub.try_to_load_from_cache(repository, name, revision=revision or None),
+        str,
+    ):
+        return (
+            {"file": path, "custom_load": False, "source": ""}
+            if name.endswith(".safetensors")
+            else {}
+        )
+    if not hub.constants.HF_HUB_OFFLINE:
+        hub.get_session().head(hub.hf_hub_url(repository, name), timeout=10)
+    return {}
 
 
 def _size_options(source: Source, image_size: int, any_size: bool) -> dict[str, Any]:

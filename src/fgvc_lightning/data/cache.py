@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from fgvc_lightning.cache_entries import CHECKSUM_BYTES, read_entry, write_entry
@@ -16,6 +15,7 @@ from fgvc_lightning.code_version import version
 from fgvc_lightning.data.file_hashes import in_threads
 from fgvc_lightning.data.transforms import Resizing
 from fgvc_lightning.errors import require
+from fgvc_lightning.locks import locked
 
 SPARE_BYTES = 200_000_000
 
@@ -35,7 +35,7 @@ class PixelCache:
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / "lock"):
+        with locked(self.folder / "lock"):
             missing = self._missing(missing)
             needed = len(missing) * self.entry_bytes + SPARE_BYTES
             free = shutil.disk_usage(self.folder).free

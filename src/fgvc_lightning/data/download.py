@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from filelock import FileLock
 from huggingface_hub.file_download import http_get
 from tqdm import tqdm
 
 from fgvc_lightning.errors import UserError, first_line, require
+from fgvc_lightning.locks import locked
 
 
 class Archive(NamedTuple):
@@ -87,7 +87,7 @@ def download(name: str, folder: Path, mirror: str | None = None) -> Path:
     if source.by_hand and (absent or not source.archives):
         raise UserError(source.by_hand.format(folder=folder))
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / f".{name}.lock"):
+    with locked(folder / f".{name}.lock"):
         if target.exists():
             return target
         staging = folder / f".{name}.unpacking"

@@ -7,13 +7,13 @@ from pathlib import Path
 from random import Random
 
 import xxhash
-from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from fgvc_lightning import cache_entries
 from fgvc_lightning.data.benchmarks import read_cub
 from fgvc_lightning.data.samples import Box, Index
 from fgvc_lightning.errors import require
+from fgvc_lightning.locks import locked
 
 VERSION = 2  # Raise it when the drawing changes.
 SIZE = 128
@@ -46,7 +46,7 @@ def generated_folder(
     folder = cache / f"generated-v{VERSION}" / name
     if not _is_sound(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with locked(folder.with_suffix(".lock")):
             if not _is_sound(folder):
                 partial = folder.with_suffix(".partial")
                 shutil.rmtree(partial, ignore_errors=True)

@@ -13,6 +13,9 @@ from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint
 from fgvc_lightning import ownership
 from fgvc_lightning.files import write_csv
 
+# Up to the first size every epoch is saved. Beyond it, saving keeps to this rate.
+_FREE_BYTES, _BYTES_A_SECOND, _LONGEST_WAIT = 20e6, 2e6, 20 * 60
+
 
 # A Checkpoint only because Lightning calls those after the module has logged its epoch.
 class History(Checkpoint):
@@ -56,12 +59,24 @@ class History(Checkpoint):
 
 
 class LastCheckpoint(ModelCheckpoint):
-    """A class of its own, so that a user's ModelCheckpoint can stand beside it."""
+    """Saves after the last epoch, and after others as often as its size allows."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(
             folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
         )
+        self._saved_at = time.monotonic()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        size = sum(
+            p.nbytes * (3 if p.requires_grad else 1) for p in module.parameters()
+        )
+        wait = min((size - _FREE_BYTES) / _BYTES_A_SECOND, _LONGEST_WAIT)
+        ends = trainer.should_stop or trainer.global_step == trainer.max_steps
+        ends |= trainer.current_epoch + 1 == trainer.max_epochs
+        if ends or trainer.strategy.broadcast(time.monotonic() - self._saved_at > wait):
+            super().on_train_epoch_end(trainer, module)
+            self._saved_at = time.monotonic()
 
 
 class EpochSeed(Callback):

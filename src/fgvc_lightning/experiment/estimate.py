@@ -21,7 +21,7 @@ from fgvc_lightning.experiment.hardware import (
 from fgvc_lightning.experiment.identity import planned_data
 from fgvc_lightning.machine import duration, reuse_freed_memory
 from fgvc_lightning.records import RunConfig
-from fgvc_lightning.training.callbacks.device_tuning import stores_stages
+from fgvc_lightning.training.callbacks.device_tuning import free_bytes, stores_stages
 
 # A CPU's time is proportional to the batch, so a few large images are enough.
 CPU_PIXELS = 2**18
@@ -90,6 +90,12 @@ def estimate(config: RunConfig, data: FGVCDataModule) -> Estimate:
     model = build_model(config, data, load_weights=False).to(device)
     use_fast_kernels(model)
     batch, side = data.batch_size // processes, data.image_size
+    if model.options.recompute is None:
+        model.backbone.recompute_if_short(
+            batch,
+            mixed=not precision_of(config).startswith("32"),
+            free_bytes=free_bytes(torch.device(device), processes),
+        )
     if device == "cpu":
         reuse_freed_memory()
         batch = min(batch, max(2, CPU_PIXELS // side**2))

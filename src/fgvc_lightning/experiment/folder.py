@@ -1,17 +1,18 @@
 """Takes a run folder for one run, and never from another."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from fgvc_lightning import ownership
 from fgvc_lightning.data.datamodule import FGVCDataModule
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import remove_partial_files, write_text
+from fgvc_lightning.locks import locked
 from fgvc_lightning.records import RunConfig
 from fgvc_lightning.runs import FORMAT, RunFolder
 from fgvc_lightning.training.checkpoint import RECORD, read_checkpoint
@@ -76,8 +77,9 @@ def holding(run: RunFolder, *, writer: bool) -> Iterator[None]:
         yield
         return
     run.path.mkdir(parents=True, exist_ok=True)
+    held = ExitStack()
     try:
-        held = FileLock(run.path / ".lock").acquire(_LOCK_SECONDS)
+        held.enter_context(locked(run.path / ".lock", _LOCK_SECONDS))
     except Timeout as error:
         raise UserError(f"another process is working in {run.path}") from error
     with held:

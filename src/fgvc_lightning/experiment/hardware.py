@@ -11,16 +11,19 @@ from pytorch_lightning.plugins.environments import (
 )
 from pytorch_lightning.strategies import DDPStrategy
 
+from fgvc_lightning.backbones.devices import has_cuda
 from fgvc_lightning.errors import require
+from fgvc_lightning.machine import cpu_facts
 from fgvc_lightning.records import RunConfig
 
 
 def device_type(config: RunConfig) -> str:
     """The kind of device that Lightning will choose: cuda, mps or cpu."""
     asked = config["trainer"].get("accelerator", "auto")
+    cuda = has_cuda(wanted=asked in ("auto", "gpu", "cuda"))
     if asked not in ("auto", "gpu"):
         return asked
-    if torch.cuda.is_available():
+    if cuda:
         return "cuda"
     if torch.backends.mps.is_available():
         return "mps"
@@ -39,7 +42,7 @@ def default_precision(device: str) -> str:
             if generation == 7
             else "32-true"
         )
-    has_bfloat16 = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    has_bfloat16 = device == "cpu" and "avx512_bf16" in cpu_facts().get("flags", "")
     return "bf16-mixed" if has_bfloat16 else "32-true"
 
 
@@ -90,14 +93,9 @@ def hardware_options(config: RunConfig, *, own_ranks: bool) -> dict[str, Any]:
         "plugins": [LightningEnvironment()],
     }
     processes = process_count(config) * trainer.get("num_nodes", 1)
-    if not own_ranks and (job := launched_job()):
-        environment, nodes = job
-        processes = environment.world_size()
-        options |= {
-            "plugins": [environment],
-            "num_nodes": nodes,
-            "devices": processes // nodes,
-        }
+    if not own_ranks and is_launched():
+        options |= _torchrun() if TorchElasticEnvironment.detect() else _srun(config)
+        processes = 2
     if processes > 1 and trainer.get("strategy", "ddp") == "ddp":
         # Batch statistics are shared, so buffers never differ between processes.
         options["strategy"] = DDPStrategy(
@@ -108,11 +106,53 @@ def hardware_options(config: RunConfig, *, own_ranks: bool) -> dict[str, Any]:
     return options
 
 
-def launched_job() -> tuple[TorchElasticEnvironment | SLURMEnvironment, int] | None:
-    """The launcher that started one process a device, with its number of machines."""
-    if TorchElasticEnvironment.detect():
-        return TorchElasticEnvironment(), int(os.environ["GROUP_WORLD_SIZE"])
+def is_launched() -> bool:
+    """Whether torchrun or srun started this process as one of several."""
     # In a job of one task, SLURM's environment would quietly use a single device.
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_NNODES"])
-    return None
+    return (
+        TorchElasticEnvironment.detect()
+        or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    )
+
+
+def _torchrun() -> dict[str, Any]:
+    environment, nodes = TorchElasticEnvironment(), int(os.environ["GROUP_WORLD_SIZE"])
+    return {
+        "plugins": [environment],
+        "num_nodes": nodes,
+        "devices": environment.world_size() // nodes,
+    }
+
+
+def _srun(config: RunConfig) -> dict[str, Any]:
+    """To Lightning each task is a node, which suits any way of dealing out the GPUs."""
+    tasks, nodes = (
+        int(os.environ[f"SLURM_{key}"]) for key in ("STEP_NUM_TASKS", "NNODES")
+    )
+    hosts = os.environ.get("SLURM_STEP_NODELIST") or os.environ["SLURM_NODELIST"]
+    step = int(os.environ["SLURM_JOB_ID"]) + 997 * int(
+        os.environ.get("SLURM_STEP_ID", 0)
+    )
+    os.environ.setdefault(
+        "MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(hosts)
+    )
+    os.environ.setdefault("MASTER_PORT", str(15000 + step % 10000))
+    os.environ["NODE_RANK"] = os.environ["GROUP_RANK"] = os.environ["SLURM_PROCID"]
+    options: dict[str, Any] = {"plugins": [LightningEnvironment()], "num_nodes": tasks}
+    if tasks == nodes:  # Lightning starts a process for each of the task's devices.
+        return options
+    asked = config["trainer"].get("devices", 1)
+    require(
+        asked in (1, "auto", -1, tasks // nodes),
+        f"--trainer.devices {asked}: srun started {tasks} tasks, and each trains on "
+        "one device. Start one task a node, or leave the option out",
+    )
+    if device_type(config) != "cuda":
+        return options | {"devices": 1}
+    # Under --gpus-per-task a task sees only its own GPU, and otherwise all the node's.
+    local, visible = int(os.environ["SLURM_LOCALID"]), torch.cuda.device_count()
+    require(
+        visible == 1 or local < visible,
+        f"srun started more tasks on this node than its {visible} GPUs",
+    )
+    return options | {"devices": [local % visible]}

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from filelock import FileLock
 
 from fgvc_lightning.backbones.kernels import linear
 from fgvc_lightning.cache_entries import recall, remember
@@ -17,11 +16,13 @@ from fgvc_lightning.data.file_hashes import cache_folder, text_digest
 from fgvc_lightning.experiment.estimate import PhotoSeconds, run_seconds
 from fgvc_lightning.experiment.hardware import (
     device_type,
-    launched_job,
+    is_launched,
     mixed_precision,
     precision_of,
 )
 from fgvc_lightning.experiment.identity import planned_data
+from fgvc_lightning.locks import locked
+from fgvc_lightning.machine import cpu_facts
 from fgvc_lightning.records import RunConfig, Settings, flatten
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
@@ -154,14 +155,14 @@ def _best_rate(folder: Path, device: str, precision: str) -> float:
     name = (
         torch.cuda.get_device_name()
         if device == "cuda"
-        else torch.cpu.get_capabilities().get("cpu_name")
+        else cpu_facts().get("model name")
     )
     path = folder / "speed-v2" / text_digest(f"{device} {name} {precision}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.parent / "lock"):
+    with locked(path.parent / "lock"):
         best, measured_at = recall(path, (0.0, 0.0))
         # The ranks of one job must choose alike, so only the first of them measures.
-        if not (launched_job() and time.time() - measured_at < _JOB_START_SECONDS):
+        if not (is_launched() and time.time() - measured_at < _JOB_START_SECONDS):
             now = matrix_rate(device, precision)
             best = now if now > _CLEARLY_FASTER * best else best
             remember(path, (best, time.time()))

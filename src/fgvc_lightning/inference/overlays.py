@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from matplotlib import colormaps
 from torch import Tensor
 
+from fgvc_lightning.backbones.kernels import full_precision
 from fgvc_lightning.backbones.zoom import crop
 from fgvc_lightning.training.classifier import Classifier
 
@@ -38,7 +39,7 @@ def explain(model: Classifier, images: Tensor) -> Explanation:
         with (
             torch.inference_mode(False),
             torch.no_grad(),
-            torch.autocast(model.device.type, enabled=False),
+            full_precision(model.device),
         ):
             images = images.to(model.device)
             windows = model.backbone.windows(images)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fgvc_lightning.backbones.kernels import use_fast_kernels
+from fgvc_lightning.backbones.devices import has_cuda
+from fgvc_lightning.backbones.kernels import full_precision, use_fast_kernels
 from fgvc_lightning.data.benchmarks import AIRCRAFT_BANNER
 from fgvc_lightning.data.decoding import DECODER
 from fgvc_lightning.data.transforms import (
@@ -80,7 +81,7 @@ class Predictor:
     def probabilities(self, images: Tensor) -> Tensor:
         """Map `(B, 3, H, W)` crops to `(B, N)` probabilities, on the CPU."""
         mixed = torch.autocast(self.device.type, self.mixed, self.mixed is not None)
-        with torch.inference_mode(), mixed:
+        with torch.inference_mode(), full_precision(self.device), mixed:
             probabilities = self.model.probabilities(images.to(self.device)).cpu()
         require(
             probabilities.isfinite().all(),
@@ -123,6 +124,7 @@ class Predictor:
 
 
 def _device(name: str) -> torch.device:
+    has_cuda(wanted=name != "cpu")
     gpu = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
         return gpu or torch.device("cpu")

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from fgvc_lightning import __version__
 from fgvc_lightning.ablation.manifest import FILE_NAME, sweep_runs
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_text
+from fgvc_lightning.locks import locked
 from fgvc_lightning.runs import FIGURES, PAGE, RunFolder
 
 
@@ -31,7 +30,7 @@ def publish(
         metric: Another per-photo score to make a sweep's table of.
     """
     if (folder / FILE_NAME).exists():
-        with FileLock(folder / ".lock"):  # Sweeps side by side end together.
+        with locked(folder / ".lock"):  # Sweeps side by side end together.
             _publish_sweep(folder, tracking, force, metric)
     else:
         require(not metric, f"--metric is for a sweep, and {folder} is none")

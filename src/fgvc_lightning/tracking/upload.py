@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from fgvc_lightning.ablation.manifest import FILE_NAME, sweep_runs
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import write_text
+from fgvc_lightning.locks import locked
 from fgvc_lightning.tracking.dashboard import VIEW, build_workspace
 from fgvc_lightning.tracking.wandb_client import UNSENT, keep_wandb_private
 
@@ -76,7 +77,7 @@ def _unsent(folder: Path) -> list[Path]:
 def _is_training(folder: Path) -> bool:
     """W&B would mark half of such a run as uploaded, and never send the rest."""
     try:
-        with FileLock(folder / ".lock").acquire(blocking=False):
+        with locked(folder / ".lock", 0):
             return False
     except Timeout:
         print(f"Still training, so left for later: {folder}")

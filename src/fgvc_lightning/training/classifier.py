@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from fgvc_lightning.backbones.adapter import Backbone
+from fgvc_lightning.backbones.kernels import full_precision
 from fgvc_lightning.backbones.names import hub_sources
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import read_yaml
@@ -149,9 +150,8 @@ class Classifier(LightningModule):
         self.scorer = Scorer(temperature, self.configure_metrics())
 
     def validation_step(self, batch: Any, batch_idx: int = 0) -> None:
-        # In float32, so that rounding never ties a prediction to its batch or device.
         with (
-            torch.autocast(self.device.type, enabled=False),
+            full_precision(self.device),
             self.backbone.watch() as passes,
         ):
             own_forward = type(self).forward is not Classifier.forward
@@ -190,7 +190,7 @@ class Classifier(LightningModule):
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor:
         """Return `(B, N)` probabilities, in the order of `class_names`."""
-        with torch.autocast(self.device.type, enabled=False):
+        with full_precision(self.device):
             return self.probabilities(batch if isinstance(batch, Tensor) else batch[0])
 
     def build_optimizer(self) -> torch.optim.Optimizer:

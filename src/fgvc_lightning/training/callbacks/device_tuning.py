@@ -26,7 +26,7 @@ class DeviceTuning(Callback):
             backbone.recompute_if_short(
                 data.batch_size // trainer.world_size,
                 mixed=not str(trainer.precision).startswith("32"),
-                free_bytes=_free_bytes(device, trainer.num_devices),
+                free_bytes=free_bytes(device, trainer.num_devices),
             )
         if trainer.world_size > 1:
             share_batch_statistics(model, device)
@@ -45,7 +45,7 @@ def stores_stages(model: Any, data: object, device_type: str) -> bool:
     return (device_type == "cpu" or not data.augment) and not model.targets.mixes
 
 
-def _free_bytes(device: torch.device, processes: int) -> int:
+def free_bytes(device: torch.device, processes: int) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return psutil.virtual_memory().available // processes
