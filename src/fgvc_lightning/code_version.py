@@ -28,9 +28,9 @@ CORE = {
 # Part: its revision, and its hash. After an edit, a test gives the new hash. Raise the
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
-    "pixels": (1, "148dd1911a68"),
+    "pixels": (1, "fbcd6468086b"),
     "backbones": (1, "8b27f1672e00"),
-    "training": (1, "4d131d5ec7b4"),
+    "training": (1, "b15628719227"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),
     "sfinet": (1, "302e9c3217d1"),

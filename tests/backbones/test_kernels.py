@@ -95,8 +95,11 @@ def test_compiled_blocks_agree(monkeypatch, tmp_path):
 def test_swins_blocks_of_one_shape_share_one_compiled_graph(monkeypatch):
     graphs = []
 
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
     def compile(block, **options):
-        backend = lambda graph, _: graphs.append(graph) or graph.forward  # noqa: E731
         original(block, backend=backend, **options)
 
     original = torch.nn.Module.compile

@@ -194,6 +194,7 @@ def test_init_from_keeps_weights_by_class_name_and_never_tests_seen_photos(tmp_p
         f"--data.root={photos}",
         "--data.batch_size=4",
         "--model.gamma1=0.05",
+        "--model.mixup=0.5",
     )
     other = shutil.copytree(photos, tmp_path / "other")
     names = load_model(first.checkpoint).class_names

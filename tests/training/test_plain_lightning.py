@@ -9,7 +9,14 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from fgvc_lightning import HERBS, Classifier, FGVCDataModule, Predictor, SFINet
+from fgvc_lightning import (
+    HERBS,
+    Baseline,
+    Classifier,
+    FGVCDataModule,
+    Predictor,
+    SFINet,
+)
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.training.options import Options
 from fgvc_lightning.training.targets import Targets
@@ -144,3 +151,28 @@ def test_a_mixed_label_says_how_much_of_each_photo_is_shown(mix):
     torch.testing.assert_close(
         mixed.float().mean((1, 2, 3)) / 200, targets[:, 1], atol=0.01, rtol=0
     )
+
+
+class OwnSteps(Baseline):
+    def training_step(self, batch, batch_idx):
+        images, self.labels = batch
+        return F.cross_entropy(self(images), self.labels)
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val/mine", 1.0, batch_size=1)
+
+    def on_validation_epoch_end(self):
+        self.seen = self.scores.metrics["top1"]
+
+
+def test_a_method_with_its_own_steps_keeps_its_scores_and_options():
+    data = FGVCDataModule(image_size=32, generated_per_class=8, val_fraction=0.2)
+    model, trainer = (
+        OwnSteps(8, mixup=1.0, **TINY),
+        Trainer(max_epochs=1, **QUIET_TRAINER),
+    )
+
+    trainer.fit(model, data)
+
+    assert {"val/mine", "val/top1", "train/loss"} <= trainer.callback_metrics.keys()
+    assert model.labels.shape == (data.batch_size, 8) and 0 <= model.seen <= 1

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cache
@@ -94,6 +95,9 @@ class RunCLI(LightningCLI):
             self.require_known(option)
         try:
             words = [f"--config={json.dumps(settings, default=str)}", *overrides]
+            words = [
+                w.replace("lightning.pytorch.", "pytorch_lightning.") for w in words
+            ]
             parsed = self.parser.parse_args(words)
             config = json.loads(
                 self.parser.dump(parsed, format="json", skip_none=False)
@@ -205,6 +209,14 @@ def _parser_of(cls: type) -> ArgumentParser:
 def _shorten(message: str) -> str:
     """jsonargparse lists every type it tried; keep the key, a reason and the value."""
     lines = [line.strip() for line in message.splitlines()]
-    return " ".join(lines if len(lines) <= 3 else [*lines[:2], lines[-1]]).replace(
-        "Parser key", "option"
+    causes = [
+        line
+        for line in lines
+        if re.search("required|Unable to|No module|not accept|cannot|valid class", line)
+    ]
+    kept = (
+        [lines[0], causes[-1]]
+        if causes and len(lines) > 3
+        else [*lines[:2], *lines[2:][-1:]]
     )
+    return " ".join(kept).replace("Parser key", "option")

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,12 +36,19 @@ class Sample(NamedTuple):
         return Path(self.file)
 
 
-class Batch(NamedTuple):
-    """What the loaders yield."""
+@dataclass
+class Batch:
+    """What the loaders yield. It unpacks as `images, labels = batch`."""
 
     images: "Tensor"  # (B, 3, H, W) uint8, channels last in memory, not normalised.
     labels: "Tensor"  # (B,) int64.
     indices: "Tensor"  # (B,) int64 positions in the split's samples.
+
+    def __getitem__(self, key: Any) -> Any:
+        return (self.images, self.labels)[key]
+
+    def pin_memory(self) -> "Batch":
+        return Batch(*(part.pin_memory() for part in vars(self).values()))
 
 
 @dataclass

@@ -13,7 +13,7 @@ from torchvision.transforms.v2.functional import adjust_sharpness, gaussian_blur
 
 from fgvc_lightning.data.benchmarks import banner_rows
 from fgvc_lightning.data.decoding import DECODER, load_image
-from fgvc_lightning.errors import require
+from fgvc_lightning.errors import UserError, first_line, require
 
 
 def default_resize_size(image_size: int) -> int:
@@ -81,7 +81,14 @@ class Augmentation:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(random.getrandbits(63))
             for transform in self.transforms:
-                pixels = transform(pixels)
+                try:
+                    pixels = transform(pixels)
+                except (TypeError, ValueError, RuntimeError) as error:
+                    raise UserError(
+                        f"--data.transforms: {type(transform).__name__} fails on a "
+                        "uint8 crop, which the model normalises itself: "
+                        f"{first_line(error)}"
+                    ) from error
         require(
             isinstance(pixels, Tensor) and pixels.shape == shape,
             f"--data.transforms must give a tensor of the crop's shape, {tuple(shape)}",

@@ -113,11 +113,17 @@ def _protocol(
                 "class_weights",
             )
             if (value := getattr(options, key)) != getattr(Options, key)
+            and (key != "layer_decay" or len(trainer.optimizers[0].param_groups) > 2)
         ),
         *(
             f"{key} {value}"
-            for key in ("gradient_clip_val", "overfit_batches")
-            if (value := getattr(trainer, key))
+            for key in (
+                "gradient_clip_val",
+                "overfit_batches",
+                "limit_train_batches",
+                "max_steps",
+            )
+            if (value := getattr(trainer, key)) and str(value) not in ("1.0", "-1")
         ),
     ]
     callbacks: Any = trainer.callbacks  # type: ignore[attr-defined]
@@ -153,7 +159,12 @@ def _images(data: FGVCDataModule) -> str:
 
 def _optimizer(optimizer: torch.optim.Optimizer) -> str:
     groups = (group for group in optimizer.param_groups if group["params"])
-    rates = sorted({group.get("initial_lr", group.get("lr")) or 0 for group in groups})
+    rates = sorted(
+        {
+            group.get("max_lr") or group.get("initial_lr", group.get("lr")) or 0
+            for group in groups
+        }
+    )
     span = " to ".join(f"{rate:.3g}" for rate in dict.fromkeys(rates[:1] + rates[-1:]))
     return f"{type(optimizer).__name__.lower()} at {span}"
 

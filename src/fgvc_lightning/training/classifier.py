@@ -22,8 +22,9 @@ from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training import checkpoint as checkpoints
 from fgvc_lightning.training import optim
 from fgvc_lightning.training.callbacks import default_callbacks
+from fgvc_lightning.training.callbacks.scoring import scored_heads
 from fgvc_lightning.training.options import Options
-from fgvc_lightning.training.scores import OUTPUT, Scorer, Scores
+from fgvc_lightning.training.scores import OUTPUT, Scores
 from fgvc_lightning.training.targets import Targets
 
 
@@ -135,56 +136,28 @@ class Classifier(LightningModule):
     def class_names(self) -> list[str]:
         return self.record.get("class_names") or list(map(str, range(self.num_classes)))
 
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        changes = self.trainer.training and self.targets.are_on
+        return (*self.targets(batch[0], batch[1]), *batch[2:]) if changes else batch
+
     def training_step(self, batch: Any, batch_idx: int) -> STEP_OUTPUT:
-        terms = self.image_losses(*self.targets(batch[0], batch[1]))
+        terms = self.image_losses(batch[0], batch[1])
         self.weighted_terms = {
             k: self.loss_weights.get(k, 1.0) * v for k, v in terms.items()
         }
         loss = torch.stack(list(self.weighted_terms.values())).sum()
         return {"loss": loss, "terms": {k: v.detach() for k, v in terms.items()}}
 
-    def on_validation_start(self) -> None:
-        temperature = (
-            None if self.trainer.state.fn == "fit" else float(self.calibration)
-        )
-        self.scorer = Scorer(temperature, self.configure_metrics())
+    def validation_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> STEP_OUTPUT:
+        """Return logits by head, which the callback `Scoring` scores."""
+        return scored_heads(self, batch[0])
 
-    def validation_step(self, batch: Any, batch_idx: int = 0) -> None:
-        with (
-            full_precision(self.device),
-            self.backbone.watch() as passes,
-        ):
-            own_forward = type(self).forward is not Classifier.forward
-            heads = (
-                {OUTPUT: self(batch[0])} if own_forward else self.image_logits(batch[0])
-            )
-            if probe := self.record.get("probe"):
-                means = passes[0][-1].mean(1)
-                heads["probe"] = F.linear(means, *(part.to(means) for part in probe))
-            self.scorer.update(heads, batch[1], getattr(batch, "indices", None))
-
-    def on_validation_epoch_end(self) -> None:
-        split = "test" if self.trainer.testing else "val"
-        loader = getattr(self.trainer, f"{split}_dataloaders")
-        self.scores = self.scorer.finish(getattr(loader, "dataset", None))
-        self.scores.metrics.update(self.own_metrics(self.scores.correct))
-        for name, value in self.scores.metrics.items():  # All processes agree on these.
-            self.log(
-                f"{split}/{name}",
-                value,
-                prog_bar=name == "top1",
-                reduce_fx="max",
-                sync_dist=True,
-            )
-
-    def on_test_start(self) -> None:
-        self.on_validation_start()
-
-    def test_step(self, batch: Any, batch_idx: int = 0) -> None:
-        Classifier.validation_step(self, batch, batch_idx)
-
-    def on_test_epoch_end(self) -> None:
-        Classifier.on_validation_epoch_end(self)
+    def test_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> STEP_OUTPUT:
+        return scored_heads(self, batch[0])
 
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0

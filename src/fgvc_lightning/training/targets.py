@@ -20,9 +20,8 @@ class Targets:
     def __init__(self, options: Options, num_classes: int) -> None:
         self.num_classes, self.smoothing = num_classes, options.label_smoothing
         alphas = {v2.MixUp: options.mixup, v2.CutMix: options.cutmix}
-        self.mixes = [
-            mix(alpha=a, num_classes=num_classes) for mix, a in alphas.items() if a
-        ]
+        self.mixes = {mix: alpha for mix, alpha in alphas.items() if alpha}
+        self.are_on = bool(self.mixes or self.smoothing or options.class_weights)
         self.weights: Tensor | None = None
         if isinstance(given := options.class_weights, list):
             require(
@@ -41,12 +40,14 @@ class Targets:
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if self.mixes:
-            mixed, labels = v2.RandomChoice(self.mixes)(images.float(), labels)
+            mixes = [
+                mix(alpha=a, num_classes=self.num_classes)
+                for mix, a in self.mixes.items()
+            ]
+            mixed, labels = v2.RandomChoice(mixes)(images.float(), labels)
             images = mixed if images.is_floating_point() else mixed.round().byte()
-        elif self.smoothing or self.weights is not None:
-            labels = F.one_hot(labels, self.num_classes).float()
         else:
-            return images, labels
+            labels = F.one_hot(labels, self.num_classes).float()
         weight: Tensor | float = 1.0
         if self.weights is not None:
             self.weights = self.weights.to(labels.device)

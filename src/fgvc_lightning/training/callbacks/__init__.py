@@ -10,6 +10,7 @@ from fgvc_lightning.training.callbacks.gradient_shares import GradientShares
 from fgvc_lightning.training.callbacks.loss_logging import LossLogging
 from fgvc_lightning.training.callbacks.overflow import OverflowGuard
 from fgvc_lightning.training.callbacks.probe_start import ProbeStart
+from fgvc_lightning.training.callbacks.scoring import Scoring
 from fgvc_lightning.training.options import Options
 
 
@@ -23,5 +24,6 @@ def default_callbacks(options: Options) -> list[Callback]:
         OverflowGuard(),
         LossLogging(),
         GradientShares(),
+        Scoring(),
         Calibration(),
     ]

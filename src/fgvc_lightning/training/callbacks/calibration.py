@@ -24,7 +24,7 @@ class Calibration(Callback):
                 trainer.val_check_batch = 1
 
     def on_validation_end(self, trainer: Any, model: Any) -> None:
-        if hasattr(model, "scores") and not trainer.sanity_checking:
+        if not trainer.sanity_checking:
             model.calibration.fill_(model.scores.temperature)
 
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:

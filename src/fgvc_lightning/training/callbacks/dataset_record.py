@@ -14,10 +14,7 @@ class DatasetRecord(Callback):
 
     def setup(self, trainer: Any, model: Any, stage: str) -> None:
         if isinstance(data := trainer.datamodule, FGVCDataModule):
-            require(
-                data.num_classes == model.num_classes,
-                f"num_classes is {model.num_classes}; the data has {data.num_classes}",
-            )
+            _require_count(model, data.num_classes)
 
     def on_load_checkpoint(self, trainer: Any, model: Any, checkpoint: Any) -> None:
         # Lightning builds the loader before it restores its own progress.
@@ -58,7 +55,8 @@ class DatasetRecord(Callback):
     def on_train_start(self, trainer: Any, model: Any) -> None:
         model.train()  # A loaded model arrives in evaluation mode.
         dataset = getattr(trainer.train_dataloader, "dataset", None)
-        if len(names := _classes(dataset)) == model.num_classes:
+        if names := _classes(dataset):
+            _require_count(model, len(names))
             model.record.setdefault("class_names", names)
         if model.options.class_weights == "balanced":
             labels = dataset_labels(dataset)
@@ -68,6 +66,11 @@ class DatasetRecord(Callback):
                 "`labels`; give a list of weights",
             )
             model.targets.balance(labels)
+
+
+def _require_count(model: Any, classes: int) -> None:
+    wanted = model.num_classes
+    require(classes == wanted, f"num_classes is {wanted}; the data has {classes}")
 
 
 def _classes(dataset: object) -> list[str]:

@@ -1,0 +1,61 @@
+from typing import Any
+
+import torch.nn.functional as F
+from pytorch_lightning import Callback
+from torch import Tensor
+
+from fgvc_lightning.backbones.kernels import full_precision
+from fgvc_lightning.training.scores import OUTPUT, Scorer
+
+
+class Scoring(Callback):
+    """Scores each pass over the first validation or test loader into `model.scores`."""
+
+    def on_validation_start(self, trainer: Any, model: Any) -> None:
+        temperature = None if trainer.state.fn == "fit" else float(model.calibration)
+        self._scorer = Scorer(temperature, model.configure_metrics())
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        model: Any,
+        heads: Any,
+        batch: Any,
+        index: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not dataloader_idx:
+            if not (
+                isinstance(heads, dict) and OUTPUT in heads
+            ):  # A method's own step.
+                heads = scored_heads(model, batch[0])
+            self._scorer.update(heads, batch[1], getattr(batch, "indices", None))
+
+    def on_validation_epoch_end(self, trainer: Any, model: Any) -> None:
+        split = "test" if trainer.testing else "val"
+        loader = getattr(trainer, f"{split}_dataloaders")
+        model.scores = scores = self._scorer.finish(getattr(loader, "dataset", None))
+        scores.metrics.update(model.own_metrics(scores.correct))
+        for name, value in scores.metrics.items():  # All processes agree on these.
+            model.log(
+                f"{split}/{name}",
+                value,
+                prog_bar=name == "top1",
+                reduce_fx="max",
+                sync_dist=True,
+            )
+
+    on_test_start: Any = on_validation_start
+    on_test_batch_end: Any = on_validation_batch_end
+    on_test_epoch_end: Any = on_validation_epoch_end
+
+
+def scored_heads(model: Any, images: Tensor) -> dict[str, Tensor]:
+    """Each head's float32 logits, and those of the probe that the model began as."""
+    own_forward = type(model).forward.__module__ != "fgvc_lightning.training.classifier"
+    with full_precision(model.device), model.backbone.watch() as passes:
+        heads = {OUTPUT: model(images)} if own_forward else model.image_logits(images)
+        if probe := model.record.get("probe"):
+            means = passes[0][-1].mean(1)
+            heads["probe"] = F.linear(means, *(part.to(means) for part in probe))
+    return heads
