@@ -74,7 +74,7 @@ def test_checkpoints_stay_only_if_some_sweep_asked(tmp_path):
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(tmp_path, capsys):
     spec = write_spec(tmp_path, axes=SKILLS)
     assert run(spec, "--dry-run", "--workers", 1) == 0
-    printed = capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
     assert "6 to do" in printed and "about 6 min" in printed and "7 MB after" in printed
     assert not (tmp_path / "out").exists()
     run(spec, "--seeds", 2)

@@ -27,7 +27,10 @@ def module(root, rank=0, world_size=1, seed=0, first_epoch=0, **options):
     data.seed, data.first_epoch = seed, first_epoch
     strategy = SimpleNamespace(root_device=torch.device("cpu"))
     data.trainer = SimpleNamespace(
-        global_rank=rank, world_size=world_size, strategy=strategy
+        global_rank=rank,
+        world_size=world_size,
+        strategy=strategy,
+        lightning_module=None,
     )
     return data
 

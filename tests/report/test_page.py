@@ -119,13 +119,13 @@ def test_a_grid_page_agrees_with_its_table_and_fits_a_phone(tmp_path, visit):
     assert [shown.pop(3)[0], shown[5][:6], shown[8][:7]] == ["–", "failed", "pending"]
     for text, row in zip(shown, read_csv(folder / "table.csv"), strict=True):
         assert not row["mean"] or text.startswith(f"{float(row['mean']):.2f} ± ")
-        assert f"paper {float(row['paper']):.2f}" in text
-    assert page.inner_text(".verdict") == load_summary(folder).verdict
+        assert f"{float(row['paper']):.2f}" in page.locator("table").nth(1).inner_text()
+    assert page.inner_text(".verdict").split() == load_summary(folder).verdict.split()
     assert page.inner_text("#command") == "fgvc sweep sweep.yaml"
     assert "out of memory" in page.inner_text("main")
     assert page.eval_on_selector(".scroll", "e => e.scrollWidth <= e.clientWidth")
     names = page.eval_on_selector_all(".plots figure", "all => all.map(e => e.id)")
-    assert names[:4] == ["score-grid", "score", "differences", "paper-grid"]
+    assert names[:5] == ["trend1", "trend2", "score-grid", "score", "differences"]
     for name in names:
         assert (folder / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -161,7 +161,7 @@ def test_the_temperature_curves_plot_each_score_with_its_interval(tmp_path):
         assert curve.get_ydata() == pytest.approx([100 * sum(s) / 3 for s in scores])
         assert default.get_xdata() == pytest.approx([64])
     bars = plots["score"].figure.axes[0].collections[0].get_segments()
-    assert [tuple(bar[:, 1]) for bar in bars] == [c.interval.bounds for c in cells]
+    assert [tuple(bar[:, 1]) for bar in bars] == [c.paired.bounds for c in cells]
 
 
 def test_a_search_plots_no_test_score(tmp_path):

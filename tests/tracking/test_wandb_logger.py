@@ -21,7 +21,7 @@ TINY = [
     *("--trainer.max_epochs=2", "--trainer.log_every_n_steps=2"),
     "--trainer.enable_progress_bar=false",
 ]
-STOPPABLE = "--trainer.callbacks+=tests.training.test_tracking.Stop"
+STOPPABLE = "--trainer.callbacks+=tests.tracking.test_wandb_logger.Stop"
 
 
 class Stop(Callback):

@@ -17,7 +17,7 @@ class Overflowing(Baseline):
     def training_step(self, batch, batch_idx):
         scale = math.inf if batch_idx in self.bad_batches else 1
         return super().training_step(
-            batch._replace(images=scale * batch.images / 255), batch_idx
+            (scale * batch.images / 255, batch.labels), batch_idx
         )
 
 

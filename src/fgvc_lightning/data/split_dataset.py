@@ -51,6 +51,8 @@ class SplitDataset:
     ) -> None:
         self._read, self._generated = index, generated
         self._cache, self._splitting = cache, splitting
+        if index:
+            self._memory = FileHashes(cache, index.root)  # It checks the cache's place.
         self._checked: dict[str, Seen] = {}  # Split: what it was last kept apart from.
         # By split: photos left out because training used them or their like, and
         # those that a benchmark keeps all the same.

@@ -143,7 +143,7 @@ def _srun(config: RunConfig) -> dict[str, Any]:
         return options
     asked = config["trainer"].get("devices", 1)
     require(
-        asked in (1, "auto", -1, tasks // nodes),
+        str(asked) in ("1", "auto", "-1", str(tasks // nodes)),
         f"--trainer.devices {asked}: srun started {tasks} tasks, and each trains on "
         "one device. Start one task a node, or leave the option out",
     )
