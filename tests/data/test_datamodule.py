@@ -107,7 +107,7 @@ def test_evaluation_sees_each_photo_once_as_predict_would(root, world_size):
     for rank in range(world_size):
         data = module(root, rank, world_size)
         for batch in data.test_dataloader():
-            for pixels, label, index in zip(*batch, strict=True):
+            for pixels, label, index in zip(*batch, batch.indices, strict=True):
                 sample = data.samples("test")[index]
                 assert label == sample.label
                 assert torch.equal(

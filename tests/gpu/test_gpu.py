@@ -37,7 +37,7 @@ def precision(request):
     return request.param
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def exact_convolutions(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
@@ -54,7 +54,9 @@ def fit(fgvc, out, model, *arguments):
 
 @pytest.mark.parametrize("method", [Baseline, SFINet, HERBS])
 @pytest.mark.parametrize(("backbone", "size"), BACKBONES)
-def test_a_step_equals_the_plain_one_on_the_cpu(method, backbone, size):
+def test_a_step_equals_the_plain_one_on_the_cpu(
+    method, backbone, size, exact_convolutions
+):
     plain = shaken(small(method, backbone, size)).eval()
 
     assert_same_step(on_device(plain), plain, *photos(3, size), tolerance=2e-3)
@@ -74,7 +76,7 @@ def test_16_bit_losses_are_close_to_float32(method, temperature, precision):
     torch.testing.assert_close(mixed, full, rtol=0.05, atol=1e-6)
 
 
-def test_compiled_blocks_give_the_plain_step():
+def test_compiled_blocks_give_the_plain_step(exact_convolutions):
     plain = shaken(small(Baseline, "swin_narrow", 64)).eval()
     fast = on_device(plain)
 
@@ -95,6 +97,26 @@ def test_a_mixed_precision_run_predicts_as_it_tests(fgvc, tmp_path, precision):
     assert [p.predicted for p in found] == [
         r["predicted"] for r in run.read_predictions()
     ]
+
+
+@pytest.mark.parametrize("method", ["SFINet", "HERBS"])
+def test_the_papers_recipes_train_with_default_settings(
+    fgvc, tmp_path, method, precision
+):
+    options = ["--preset=paper", "--model.pretrained=false", "--trainer.max_epochs=1"]
+    options += ["--data.generated_per_class=8", f"--trainer.precision={precision}"]
+    if DEVICE == "cpu":  # Swin-L would take a rehearsal many minutes.
+        options += [
+            "--model.backbone=tiny_resnet",
+            "--data.image_size=64",
+            "--model.width=16",
+        ]
+
+    fgvc("fit", "--model", method, *options, "--out", tmp_path)
+    fgvc("test", "--ckpt_path", tmp_path / "last.ckpt")
+
+    metrics = RunFolder(tmp_path).read_result()["metrics"]
+    assert math.isfinite(metrics["train/loss"] + metrics["test/loss"])
 
 
 def test_the_stored_stages_train_the_same_head(fgvc, tmp_path):
@@ -118,7 +140,7 @@ def test_a_sweep_fills_its_table(fgvc, tmp_path):
 
 
 @pytest.mark.skipif(CARDS < 2, reason="NCCL needs two GPUs")
-def test_two_devices_train_as_one(fgvc, tmp_path):
+def test_two_devices_train_as_one(fgvc, tmp_path, exact_convolutions):
     sgd = ["--model.optimizer=sgd", "--trainer.max_epochs=1"]
 
     runs = (

@@ -21,7 +21,7 @@ from multiprocessing import connection, forkserver
 from pathlib import Path
 from typing import Any
 
-from fgvc_lightning.errors import DivergedError, first_line
+from fgvc_lightning.errors import DivergedError, UserError, first_line
 
 # On macOS a forked process cannot use the GPU, so each trial imports for itself.
 _FORKS = sys.platform == "linux"
@@ -160,6 +160,8 @@ def explain(error: BaseException) -> Failure:
     line = first_line(error)
     if isinstance(error, DivergedError):
         return Failure(f"diverged: {line}", 0)
+    if isinstance(error, UserError) and "another process" not in line:
+        return Failure(line, 0)
     link: BaseException | None = error
     while link is not None:
         text = str(link).lower()

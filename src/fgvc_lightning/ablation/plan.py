@@ -1,6 +1,5 @@
 """From a sweep file and the command line to cells, and to the runs that fill them."""
 
-import copy
 import hashlib
 import itertools
 import re
@@ -184,8 +183,10 @@ class Plan:
 
     def run_for(self, config: RunConfig, at: dict[str, str], seed: int) -> Run:
         name = f"{describe(at)}, seed {seed}"
-        config = copy.deepcopy(config)
-        config["seed_everything"] = seed
+        config = config | {
+            "seed_everything": seed,
+            "tracking": dict(config["tracking"]),
+        }
         tracking = config["tracking"]
         tracking.update(group=tracking["group"] or self.folder.name, name=name, axes=at)
         run_id = self.engine.run_id(config)

@@ -14,7 +14,7 @@ from fgvc_lightning.ablation.search import SearchQueue
 from fgvc_lightning.ablation.study import Store
 from fgvc_lightning.errors import UserError
 
-MAX_COUNTED = 60
+MAX_COUNTED, MAX_CHECKED = 60, 100
 _CROWDED = ("out of memory", "out of disk", "killed: by SIGKILL")
 
 
@@ -78,7 +78,12 @@ class Sweep:
         ownership.claim(ownership.SWEEP, [folder / FILE_NAME, *tables])
         ownership.claim(ownership.REPORT, [folder / "report.html"])
         cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
-        for cell, run in cells.items():
+        met: set[tuple[str, str]] = set()
+        for number, (cell, run) in enumerate(cells.items()):
+            # Of a large table: each value at least once, and an even sample of cells.
+            if number % (len(cells) // MAX_CHECKED + 1) and met >= run.at.items():
+                continue
+            met |= run.at.items()
             try:
                 self.plan.engine.check(run.config, self.plan.folder.parent)
             except UserError as error:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -53,6 +54,7 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(message)
 
 
+@cache
 def choices_parser() -> argparse.ArgumentParser:
     parser = _Parser(add_help=False, allow_abbrev=False)
     add = parser.add_argument

@@ -36,6 +36,7 @@ _TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "num_sanity_val_steps": 0,
 }
+_ONE_VALUE = re.compile(r"--model\.(\w+)=[\w.+-]+")
 _FROM_DATA = {"num_classes", "image_size"}
 # The run folder and the exact sharding depend on these, so they are not options.
 _MANAGED = {
@@ -51,6 +52,7 @@ class RunCLI(LightningCLI):
 
     def __init__(self, method: type[Classifier], data: type = FGVCDataModule) -> None:
         self.method, self.data = method, data
+        self._parsers: dict[str, ArgumentParser] = {}
         super().__init__(
             method,
             data,
@@ -91,23 +93,43 @@ class RunCLI(LightningCLI):
 
     def parse(self, settings: Settings, overrides: Sequence[str]) -> dict[str, Any]:
         """Apply `settings`, then command-line `overrides`, giving plain data."""
-        for option in (*settings, *named_options(overrides)):
-            self.require_known(option)
-        try:
-            words = [f"--config={json.dumps(settings, default=str)}", *overrides]
-            words = [
-                w.replace("lightning.pytorch.", "pytorch_lightning.") for w in words
-            ]
-            parsed = self.parser.parse_args(words)
-            config = json.loads(
-                self.parser.dump(parsed, format="json", skip_none=False)
+        # A sweep's cells differ in a few of the model's options, each parsed once.
+        words = [_ONE_VALUE.fullmatch(word) for word in overrides]
+        rest = [
+            word for word, simple in zip(overrides, words, strict=True) if not simple
+        ]
+        if any(word.startswith("--model.") for word in rest):
+            words, rest = [], list(overrides)
+        config = json.loads(self._parse(json.dumps(settings, default=str), *rest))
+        for word in filter(None, words):
+            config["model"][word[1]] = deepcopy(self._value(word[1], word[0]))
+        return config
+
+    @cache  # noqa: B019
+    def _value(self, key: str, word: str) -> Any:
+        self.require_known(f"model.{key}")
+        if key not in self._parsers:
+            others = {
+                o.removeprefix("model.") for o in self.options if o.startswith("model.")
+            }
+            parser = self._parsers[key] = ArgumentParser(exit_on_error=False)
+            skip = others - {key} | _FROM_DATA
+            parser.add_class_arguments(
+                self.method, "model", skip=skip, fail_untyped=False
             )
-        except ArgumentError as error:
-            raise UserError(_shorten(str(error))) from error
+        return _plain(self._parsers[key], [word])["model"][key]
+
+    @cache  # noqa: B019
+    def _parse(self, settings: str, *overrides: str) -> str:
+        for option in (*json.loads(settings), *named_options(overrides)):
+            self.require_known(option)
+        config = _plain(self.parser, [f"--config={settings}", *overrides])
         # Only what was set: Lightning's own defaults change between its releases.
         trainer = config["trainer"].items()
         config["trainer"] = {k: v for k, v in trainer if v != self.defaults.trainer[k]}
-        return {key: value for key, value in config.items() if value is not None}
+        return json.dumps(
+            {key: value for key, value in config.items() if value is not None}
+        )
 
     def build_trainer(self, options: dict[str, Any], **extra: Any) -> Trainer:
         """Build a Trainer; `extra` callbacks, loggers and plugins join the user's."""
@@ -204,6 +226,16 @@ def _parser_of(cls: type) -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(cls, "of", instantiate=False, fail_untyped=False)
     return parser
+
+
+def _plain(parser: ArgumentParser, words: list[str]) -> dict[str, Any]:
+    words = [word.replace("lightning.pytorch.", "pytorch_lightning.") for word in words]
+    try:
+        return json.loads(
+            parser.dump(parser.parse_args(words), format="json", skip_none=False)
+        )
+    except ArgumentError as error:
+        raise UserError(_shorten(str(error))) from error
 
 
 def _shorten(message: str) -> str:
