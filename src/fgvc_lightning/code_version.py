@@ -29,8 +29,8 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "fbcd6468086b"),
-    "backbones": (1, "8b27f1672e00"),
-    "training": (1, "b15628719227"),
+    "backbones": (1, "debf90127200"),
+    "training": (1, "a0db4321ee7c"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),
     "sfinet": (1, "302e9c3217d1"),

@@ -18,7 +18,7 @@ from fgvc_lightning.experiment import callbacks, hardware
 from fgvc_lightning.methods.herbs.network import StructureName
 from fgvc_lightning.training.checkpoint import AtomicCheckpointIO
 from tests.experiment.runs import fit
-from tests.models import small
+from tests.models import photos, small
 from tests.sweeping import SKILLS, run, write_spec
 
 MODELS = [
@@ -183,3 +183,15 @@ def test_an_unreachable_hub_is_named_at_once(fgvc, tmp_path):
         "give model.weights a local file" in done.stderr
         and "Retrying" not in done.stderr
     )
+
+
+def test_scoring_is_in_true_float32_and_training_is_left_alone():
+    model, flags = small(Baseline), []
+    model.head.register_forward_hook(
+        lambda *_: flags.append(torch.backends.cudnn.allow_tf32)
+    )
+
+    model.validation_step(photos(2))
+    model.training_step(photos(2), 0)
+
+    assert flags == [False, True]

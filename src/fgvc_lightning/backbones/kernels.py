@@ -1,7 +1,7 @@
 """Faster kernels for layers that timm and torch run slowly. Only rounding changes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -34,14 +34,17 @@ def use_fast_kernels(model: nn.Module) -> None:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """True float32, so that rounding never ties a prediction to its batch or device."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+    with ExitStack() as restore, torch.autocast(device.type, enabled=False):
+        # torch refuses these once a user has chosen through its newer `fp32_precision`.
+        with suppress(RuntimeError):
+            cudnn = torch.backends.cudnn
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+            restore.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+            torch.set_float32_matmul_precision("highest")
+        yield
 
 
 def share_drop_path_code(block: nn.Module) -> None:

@@ -55,9 +55,13 @@ class Temperatures:
         logits = logits - logits.amax(-1, keepdim=True)
         rivals = logits.scatter(1, labels[:, None], -torch.inf).softmax(-1)
         scales = logits.new_tensor(np.exp(-_LOG_TEMPERATURES))
-        normalisers = (
-            (logits[:, None] * scales[:, None]).clamp(min=-80).exp().sum(-1).log()
-        )
+        sums = [
+            (logits[:, None] * some[:, None]).clamp_(min=-80).exp_().sum(-1)
+            for some in scales.split(
+                max(2**18 // logits.numel(), 1)
+            )  # Within the cache.
+        ]
+        normalisers = torch.cat(sums, 1).log()
         own = logits.gather(1, labels[:, None])
         return torch.cat([own, (rivals * logits).sum(-1, keepdim=True), normalisers], 1)
 

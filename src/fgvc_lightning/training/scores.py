@@ -42,6 +42,7 @@ class Scorer:
     def __init__(self, temperature: float | None, metrics: dict[str, Metric]) -> None:
         self.temperature, self.metrics = temperature, metrics
         self.rows: list[dict[str, Tensor]] = []
+        self.joined: list[dict[str, Tensor]] = []
 
     def update(
         self, heads: dict[str, Tensor], labels: Tensor, indices: Tensor | None
@@ -62,9 +63,12 @@ class Scorer:
         # A tie goes to the first class, as in `argmax`.
         row["rank"] = 1 + ((logits > own) | (logits == own) & earlier).sum(1)
         self.rows.append(row)
+        if len(self.rows) == 16:  # Many small tensors would pin freed memory.
+            self.joined.append(_join(self.rows))
+            self.rows = []
 
     def finish(self, dataset: object = None) -> Scores:
-        photos = gather_photos(self.rows, dataset)
+        photos = gather_photos(self.joined + self.rows, dataset)
         labels, temperature = photos["label"], self.temperature
         if photos["loss"].isnan().any():
             raise DivergedError(
@@ -130,4 +134,4 @@ def gather_photos(
 
 
 def _join(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {key: torch.cat([row[key] for row in rows]).cpu() for key in rows[0]}
+    return {key: torch.cat([row[key].cpu() for row in rows]) for key in rows[0]}
