@@ -29,7 +29,7 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "fbcd6468086b"),
-    "backbones": (1, "debf90127200"),
+    "backbones": (1, "5b3d70811a9c"),
     "training": (1, "a0db4321ee7c"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),

@@ -30,6 +30,9 @@ MODELS = [
 ]
 
 
+@pytest.mark.skipif(
+    torch.__version__ < "2.14", reason="its fake CUDA may need a driver"
+)
 @pytest.mark.parametrize(("method", "settings"), MODELS, ids=str)
 def test_every_tensor_of_a_forward_pass_is_on_the_gpu(method, settings):
     model = small(method, "swin_narrow", 64, **settings).requires_grad_(False)

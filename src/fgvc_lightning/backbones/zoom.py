@@ -24,6 +24,8 @@ def find_windows(model: TimmModel, images: Tensor) -> Tensor:
     small = F.interpolate(images, side, mode="bilinear", antialias=True)
     (tokens,) = _block_outputs(model, small, [len(model.blocks) - 2])
     attention = class_attention(model, tokens)
+    # An older torch would reuse these casts of the weights, which have no gradient.
+    torch.clear_autocast_cache()
     return windows_around(attention.unflatten(1, (GLANCE_PATCHES, GLANCE_PATCHES)))
 
 

@@ -69,6 +69,7 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> float:
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             verbose=False,
+            dynamo=True,
         )
     assert program is not None
     # Each node would carry a stack trace, with this machine's paths.
