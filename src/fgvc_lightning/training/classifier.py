@@ -136,12 +136,8 @@ class Classifier(LightningModule):
     def class_names(self) -> list[str]:
         return self.record.get("class_names") or list(map(str, range(self.num_classes)))
 
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        changes = self.trainer.training and self.targets.are_on
-        return (*self.targets(batch[0], batch[1]), *batch[2:]) if changes else batch
-
     def training_step(self, batch: Any, batch_idx: int) -> STEP_OUTPUT:
-        terms = self.image_losses(batch[0], batch[1])
+        terms = self.image_losses(*self.targets(batch[0], batch[1]))
         self.weighted_terms = {
             k: self.loss_weights.get(k, 1.0) * v for k, v in terms.items()
         }

@@ -39,6 +39,8 @@ class Targets:
         self.weights = len(labels) / counts.count_nonzero() / counts.clamp_min(1)
 
     def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.are_on or labels.dim() > 1:  # They may be weights already.
+            return images, labels
         if self.mixes:
             mixes = [
                 mix(alpha=a, num_classes=self.num_classes)

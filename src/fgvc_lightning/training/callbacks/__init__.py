@@ -11,6 +11,7 @@ from fgvc_lightning.training.callbacks.loss_logging import LossLogging
 from fgvc_lightning.training.callbacks.overflow import OverflowGuard
 from fgvc_lightning.training.callbacks.probe_start import ProbeStart
 from fgvc_lightning.training.callbacks.scoring import Scoring
+from fgvc_lightning.training.callbacks.soft_targets import SoftTargets
 from fgvc_lightning.training.options import Options
 
 
@@ -21,6 +22,7 @@ def default_callbacks(options: Options) -> list[Callback]:
         DeviceTuning(),
         DatasetRecord(),
         *([ProbeStart()] if options.probe else []),
+        SoftTargets(),
         OverflowGuard(),
         LossLogging(),
         GradientShares(),
