@@ -139,6 +139,7 @@ def plain(tmp_path_factory):
     ("argument", "recorded"),
     [
         ("--model.label_smoothing=0.1", "label_smoothing 0.1"),
+        ("--trainer.gradient_clip_val=1.0", "gradient_clip_val 1.0"),
         ("--model.mixup=0.8", "mixup 0.8"),
         ("--model.cutmix=1", "cutmix 1"),
         ("--model.class_weights=[1,1,1,1,1,1,1,5]", "class_weights"),

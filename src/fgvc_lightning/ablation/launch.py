@@ -160,8 +160,6 @@ def explain(error: BaseException) -> Failure:
     line = first_line(error)
     if isinstance(error, DivergedError):
         return Failure(f"diverged: {line}", 0)
-    if isinstance(error, UserError) and "another process" not in line:
-        return Failure(line, 0)
     link: BaseException | None = error
     while link is not None:
         text = str(link).lower()
@@ -170,6 +168,8 @@ def explain(error: BaseException) -> Failure:
         if any(sign in text for sign in _NO_DISK):
             return Failure(f"out of disk: {first_line(link)}", 0)
         link = link.__cause__ or link.__context__
+    if isinstance(error, UserError) and "another process" not in line:
+        return Failure(line, 0)
     return Failure(f"{type(error).__name__}: {line}", 3 if "gloo" in line else 2)
 
 

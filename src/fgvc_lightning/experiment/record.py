@@ -19,6 +19,14 @@ from fgvc_lightning.training import optim
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.options import Options
 
+# With their defaults. To Lightning, 1 is a count of batches and 1.0 is all of them.
+_TRAINER_LIMITS = {
+    "gradient_clip_val": None,
+    "overfit_batches": 0.0,
+    "limit_train_batches": 1.0,
+    "max_steps": -1,
+}
+
 
 def identify(config: RunConfig, data: FGVCDataModule) -> RunRecord:
     """What a checkpoint and a result both say of their run."""
@@ -117,13 +125,8 @@ def _protocol(
         ),
         *(
             f"{key} {value}"
-            for key in (
-                "gradient_clip_val",
-                "overfit_batches",
-                "limit_train_batches",
-                "max_steps",
-            )
-            if (value := getattr(trainer, key)) and str(value) not in ("1.0", "-1")
+            for key, usual in _TRAINER_LIMITS.items()
+            if (value := getattr(trainer, key)) and repr(value) != repr(usual)
         ),
     ]
     callbacks: Any = trainer.callbacks  # type: ignore[attr-defined]
