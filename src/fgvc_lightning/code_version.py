@@ -30,7 +30,7 @@ CORE = {
 RELEASED = {
     "pixels": (1, "fbcd6468086b"),
     "backbones": (1, "5b3d70811a9c"),
-    "training": (1, "00b925c5175e"),
+    "training": (1, "d33ada0b1c1e"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),
     "sfinet": (1, "302e9c3217d1"),

@@ -25,6 +25,7 @@ def recipe_files() -> dict[str, Path]:
     }
 
 
+@cache
 def preset_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_PACKAGE.glob("presets/*.yaml"))}
 

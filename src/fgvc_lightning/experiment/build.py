@@ -22,7 +22,6 @@ from fgvc_lightning.machine import reuse_freed_memory
 from fgvc_lightning.records import RunConfig
 from fgvc_lightning.training.checkpoint import AtomicCheckpointIO
 from fgvc_lightning.training.classifier import Classifier
-from fgvc_lightning.training.optim import cosine_schedule
 
 
 def cli_of(config: RunConfig) -> RunCLI:
@@ -102,9 +101,7 @@ def _optimizers(model: Classifier, config: RunConfig) -> Any:
         raise UserError(
             f"--optimizer or --lr_scheduler: {first_line(error)}"
         ) from error
-    steps = int(model.trainer.estimated_stepping_batches)
-    schedule = cosine_schedule(optimizer, steps, model.options.warmup)
-    return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+    return model.with_schedule(optimizer)
 
 
 def _quieten_lightning() -> None:

@@ -34,14 +34,11 @@ def load_weights(model: Classifier, data: FGVCDataModule, source: Path) -> str:
         (row, names[name]) for row, name in enumerate(data.class_names) if name in names
     ]
     same_classes = list(names) == list(data.class_names)
-    with torch.device("meta"):  # What changes with one more class is numbered by class.
-        more: dict[str, Any] = {**model.hparams, "num_classes": model.num_classes + 1}
-        more |= {"class_weights": None, "weights": None, "pretrained": False}
-        wider = type(model)(**more).state_dict()
+    numbered = set() if same_classes else _numbered_by_class(model)
     fresh = []
     for key, tensor in state.items():
         old = stored.get(key)
-        by_class = not same_classes and wider[key].shape != tensor.shape
+        by_class = key in numbered
         if (
             by_class
             and old is not None
@@ -74,3 +71,12 @@ def load_weights(model: Classifier, data: FGVCDataModule, source: Path) -> str:
         f"{source}: {len(state) - len(fresh)} of {len(state)} tensors, and "
         f"{len(shared)} of {model.num_classes} classes"
     )
+
+
+def _numbered_by_class(model: Classifier) -> set[str]:
+    """The tensors whose shape changes with one more class."""
+    more: dict[str, Any] = {**model.hparams, "num_classes": model.num_classes + 1}
+    more |= {"class_weights": None, "weights": None, "pretrained": False}
+    with torch.device("meta"):
+        wider = type(model)(**more).state_dict()
+    return {k for k, v in model.state_dict().items() if wider[k].shape != v.shape}

@@ -91,9 +91,8 @@ def _effects(summary: Summary, cells: list[Cell], groups: int) -> Iterator[Effec
 def _questions(
     summary: Summary, axis: AxisEntry, cells: list[Cell]
 ) -> Iterator[_Question]:
-    levels = [
-        level for level in axis.levels if level in {c.at[axis.name] for c in cells}
-    ]
+    present = {cell.at[axis.name] for cell in cells}
+    levels = [level for level in axis.levels if level in present]
     if places := positions(levels):
         x = np.array([places[cell.at[axis.name]] for cell in cells])
         centred = x - _row_means(axis, cells, x)

@@ -172,7 +172,9 @@ class Classifier(LightningModule):
         )
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = self.build_optimizer()
+        return self.with_schedule(self.build_optimizer())
+
+    def with_schedule(self, optimizer: torch.optim.Optimizer) -> OptimizerLRScheduler:
         steps = int(self.trainer.estimated_stepping_batches)
         schedule = optim.cosine_schedule(optimizer, steps, self.options.warmup)
         return {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from pytorch_lightning import LightningModule
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.functional.classification import binary_calibration_error
@@ -135,3 +136,17 @@ def gather_photos(
 
 def _join(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     return {key: torch.cat([row[key].cpu() for row in rows]) for key in rows[0]}
+
+
+def log_agreed(
+    model: LightningModule, split: str, values: dict[str, float], shown: str
+) -> None:
+    """Log values on which all processes already agree, one of them on the bar."""
+    for name, value in values.items():
+        model.log(
+            f"{split}/{name}",
+            value,
+            prog_bar=name == shown,
+            reduce_fx="max",
+            sync_dist=True,
+        )

@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from fgvc_lightning.errors import DivergedError
+from fgvc_lightning.training.scores import log_agreed
 
 
 class LossLogging(Callback):
@@ -46,11 +47,4 @@ class LossLogging(Callback):
                 f"the loss became nan in epoch {trainer.current_epoch + 1}; try a "
                 "lower model.lr"
             )
-        for name, value in means.items():
-            model.log(
-                f"train/{name}",
-                value,
-                prog_bar=name == "loss",
-                reduce_fx="max",
-                sync_dist=True,
-            )
+        log_agreed(model, "train", means, shown="loss")

@@ -5,7 +5,7 @@ from pytorch_lightning import Callback
 from torch import Tensor
 
 from fgvc_lightning.backbones.kernels import full_precision
-from fgvc_lightning.training.scores import OUTPUT, Scorer
+from fgvc_lightning.training.scores import OUTPUT, Scorer, log_agreed
 
 
 class Scoring(Callback):
@@ -36,14 +36,7 @@ class Scoring(Callback):
         loader = getattr(trainer, f"{split}_dataloaders")
         model.scores = scores = self._scorer.finish(getattr(loader, "dataset", None))
         scores.metrics.update(model.own_metrics(scores.correct))
-        for name, value in scores.metrics.items():  # All processes agree on these.
-            model.log(
-                f"{split}/{name}",
-                value,
-                prog_bar=name == "top1",
-                reduce_fx="max",
-                sync_dist=True,
-            )
+        log_agreed(model, split, scores.metrics, shown="top1")
 
     on_test_start: Any = on_validation_start
     on_test_batch_end: Any = on_validation_batch_end
