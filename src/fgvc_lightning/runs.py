@@ -15,6 +15,7 @@ FORMAT = 1
 # Rises when a preset changes. A run or sweep keeps the edition that it began with.
 PRESET_EDITION = 2
 PREDICTION_COLUMNS = ("path", "label", "predicted", "confidence")
+CONTENT = "content_hash"  # The column of scores.csv that says which file a photo was.
 PAGE, FIGURES = "report.html", "figures"  # In a sweep's folder too.
 
 
@@ -84,8 +85,17 @@ class RunFolder:
 
     @property
     def scores(self) -> Path:
-        """One row a test photo: `path`, and each score that a table can be made of."""
+        """One row a test photo: `path`, `CONTENT`, and the scores for tables."""
         return self.path / "scores.csv"
+
+    @property
+    def per_class(self) -> Path:
+        return self.path / "per-class.csv"
+
+    @property
+    def confusion(self) -> Path:
+        """One row a filled cell of the confusion matrix."""
+        return self.path / "confusion.csv"
 
     @property
     def split(self) -> Path:

@@ -13,7 +13,7 @@ def compare(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="fgvc compare",
         usage="%(prog)s RUN RUN\n       %(prog)s RUN [RUN ...] --against RUN [RUN ...]",
-        description="Say whether tested runs really differ, photo by photo.",
+        description="Say whether tested runs really differ, on the photos they share.",
     )
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="run folders")
     parser.add_argument(
@@ -38,20 +38,17 @@ def _judge(name: str, *sides: Sequence[Path]) -> str:
     import numpy as np
 
     from fgvc_lightning.report import stats
+    from fgvc_lightning.report.pairing import on_shared_photos
     from fgvc_lightning.report.summary import load_run
 
-    first, second = (
-        sorted(
-            (load_run(RunFolder(path), name) for path in side), key=lambda run: run.seed
-        )
-        for side in sides
+    name = name or load_run(RunFolder(sides[0][0])).metric.name
+    runs, note = on_shared_photos(
+        [load_run(RunFolder(path), name) for side in sides for path in side]
     )
-    for run in (*first, *second):
-        require(
-            run.test_set == first[0].test_set,
-            f"{run.folder.path} and {first[0].folder.path} were tested on different "
-            "photos, so they cannot be compared",
-        )
+    first, second = (
+        sorted(side, key=lambda run: run.seed)
+        for side in (runs[: len(sides[0])], runs[len(sides[0]) :])
+    )
     seeds, others = ([run.seed for run in side] for side in (first, second))
     require(
         len(seeds) == len(others) == 1 or seeds == others == sorted({*seeds}),
@@ -61,7 +58,7 @@ def _judge(name: str, *sides: Sequence[Path]) -> str:
     metric = first[0].metric
     number, step = metric.number, metric.step(a)
     (found,) = stats.compare([a - b], step=step)
-    lines = []
+    lines = [note] if note else []
     for letter, paths, credit in zip("AB", sides, (a, b), strict=True):
         interval = stats.interval(credit, step)
         spread = f" ± {number(interval.margin)}" if interval.margin else ""

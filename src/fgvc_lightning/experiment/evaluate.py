@@ -25,7 +25,7 @@ from fgvc_lightning.experiment.folder import claim_files, holding, require_same_
 from fgvc_lightning.files import write_csv
 from fgvc_lightning.ownership import RUN
 from fgvc_lightning.records import RunConfig, Settings, flatten
-from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder, overlap
+from fgvc_lightning.runs import CONTENT, PREDICTION_COLUMNS, RunFolder, overlap
 from fgvc_lightning.tracking.wandb_logger import tracked
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.loading import changed_code, load_model
@@ -118,7 +118,11 @@ def score(
         rows = zip(paths, labels, predicted, confidence, strict=True)
         write_csv(run.predictions, PREDICTION_COLUMNS, rows, RUN)
         result["calibrated_on"] = "held-out" if model.calibration != 1 else "test"
-        _write_scores(run, paths, scores, held_out=bool(model.calibration != 1))
+        photos = {"path": paths}
+        if isinstance(data, FGVCDataModule):
+            digests = data.digests(split)
+            photos[CONTENT] = [digests[index] for index in scores.indices.tolist()]
+        _write_scores(run, photos, scores, held_out=bool(model.calibration != 1))
         if by_group := score_superclasses(labels, predicted, data.superclasses):
             write_csv(run.groups, SuperclassScore._fields, by_group, RUN)
         result["data"] = {
@@ -136,7 +140,7 @@ def score(
 
 
 def _write_scores(
-    run: RunFolder, paths: list[str], scores: Scores, *, held_out: bool
+    run: RunFolder, photos: dict[str, list[str]], scores: Scores, *, held_out: bool
 ) -> None:
     """Without a calibration of its own, a run's losses would measure its boldness."""
     found = scores.temperatures
@@ -144,7 +148,7 @@ def _write_scores(
         found.losses(scores.temperature) if held_out else found.cross_fitted_losses()
     )
     columns = {
-        "path": paths,
+        **photos,
         "rank": scores.ranks.tolist(),
         **dict(zip(("log_loss", "brier"), losses.round(5).tolist(), strict=True)),
         **{

@@ -9,7 +9,7 @@ import numpy as np
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.report import stats
-from fgvc_lightning.runs import RunFolder
+from fgvc_lightning.runs import CONTENT, RunFolder
 
 _LABELS = {
     "top1": "top-1",
@@ -112,9 +112,9 @@ class Metric:
             return np.array(
                 [100.0 * (int(row["rank"]) <= int(self.name[3])) for row in rows]
             )
-        columns = [key for key in rows[0] if key not in ("path", *_LABELS)]
+        columns = [key for key in rows[0] if key not in ("path", CONTENT, *_LABELS)]
         require(
-            self.name in rows[0].keys() - {"path"},
+            self.name in rows[0].keys() - {"path", CONTENT},
             f"--metric {self.name} is no column of {source}; choose from "
             f"{', '.join([*_LABELS, *columns])}",
         )

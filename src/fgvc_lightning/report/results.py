@@ -23,7 +23,8 @@ class TestedRun:
 
     @property
     def seed(self) -> int:
-        return self.result["config"]["seed_everything"]
+        # An exported or imported checkpoint has no config.
+        return self.result["config"].get("seed_everything", 0)
 
     @property
     def score(self) -> float:
