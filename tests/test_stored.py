@@ -13,6 +13,7 @@ import pytest
 from fgvc_lightning import Predictor, load_summary
 from fgvc_lightning.files import read_csv
 from fgvc_lightning.runs import RunFolder
+from tests import fakes
 from tests.experiment.runs import QUIET, score, tag
 from tests.models import run
 
@@ -55,6 +56,31 @@ def test_a_run_is_tested_as_it_was_and_reports(stored):
 
     assert_same_predictions(stored.read_predictions(), before)
     assert "8 of 8 test photos" in (stored.path / "report.html").read_text()
+
+
+def test_a_run_gains_its_class_tables_from_a_report(stored):
+    run("report", stored.path)
+
+    rows = read_csv(stored.per_class)
+    assert [row["class"] for row in rows] == stored.read_result()["classes"]
+    assert sum(int(row["photos"]) for row in read_csv(stored.confusion)) == 8
+
+
+def test_a_checkpoint_is_shared_without_paths_and_knows_its_photos(stored):
+    shared = Path("shared/model.ckpt")
+    fakes.photo(Path("photos", stored.read_result()["classes"][0], "new.jpg"), 999)
+    run("export", "--ckpt_path", stored.checkpoint, "--out", shared)
+    run("test", "--ckpt_path", shared, "--data.root=photos", *QUIET)
+
+    assert b"/stored" in stored.checkpoint.read_bytes()
+    assert b"/stored" not in shared.read_bytes()
+    new, old = (
+        list(Predictor(c).predict("photos")) for c in (shared, stored.checkpoint)
+    )
+    assert new == old
+    # The photos that it held out are frames of its training photos' bursts.
+    (tested,) = RunFolder(shared.parent).read_predictions()
+    assert tested["path"].endswith("new.jpg")
 
 
 def test_a_run_resumes_with_its_own_split_and_pixels(stored):

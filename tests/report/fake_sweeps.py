@@ -5,6 +5,7 @@ import random
 
 from fgvc_lightning.ablation.manifest import AxisEntry, CellEntry, Manifest, run_folder
 from fgvc_lightning.files import write_csv
+from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder
 from tests import toy_engine
 
 PHOTOS = 60
@@ -55,3 +56,13 @@ def write_run(run, seed, metrics):
     toy_engine.write_run(run.path, right, config, {"val/top1": skill, **metrics})
     rows = [(epoch, 2 / (skill * epoch), skill - 0.4 / epoch) for epoch in (1, 2, 3)]
     write_csv(run.history, ("epoch", "train/loss", "val/top1"), rows)
+
+
+def write_test(path, classes, cells):
+    """A tested run with this many photos for each (label, predicted)."""
+    pairs = [pair for pair, photos in cells.items() for _ in range(photos)]
+    run = RunFolder(toy_engine.write_run(path, [a == b for a, b in pairs]))
+    rows = [(f"{n:05}.jpg", *pair, 1 / (n + 1)) for n, pair in enumerate(pairs)]
+    write_csv(run.predictions, PREDICTION_COLUMNS, rows)
+    run.write_result({**run.read_result(), "classes": list(classes)})
+    return run

@@ -6,19 +6,17 @@ import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
-from scipy.stats import binomtest
 
 from fgvc_lightning.cli.main import main
 from fgvc_lightning.files import read_csv, write_csv
 from fgvc_lightning.report import figures, sweep_figures
 from fgvc_lightning.report.confusions import confused_pairs
-from fgvc_lightning.report.details import exact_interval
 from fgvc_lightning.report.publish import publish
 from fgvc_lightning.report.summary import load_summary
 from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder
 from fgvc_lightning.training.superclass_scores import SuperclassScore
 from tests import fakes, toy_engine
-from tests.report.fake_sweeps import write_run, write_sweep
+from tests.report.fake_sweeps import write_run, write_sweep, write_test
 
 NAMES = ['<img src=x id="injected">', "$\\frac{$ & {{ 7 * 7 }} 鳥 " + "long_" * 30]
 GRID = {"γ₂": ["0.15", "0.2", "0.25", "0.3"], "γ₁": ["0.05", "0.1", "0.15", "0.2"]}
@@ -81,7 +79,9 @@ def run(tmp_path):
     result = run.read_result()
     result["metrics"]["test/top1"] = 0.6
     result["data"] |= {"test_root": str(tmp_path / "photos"), "counts": {"test": 10}}
-    run.write_result({**result, "protocol": {"data": NAMES[0]}})
+    run.write_result(
+        {**result, "classes": [*NAMES, "rare"], "protocol": {"data": NAMES[0]}}
+    )
     return run
 
 
@@ -92,11 +92,23 @@ def test_a_run_page_shows_names_as_text_and_survives_the_photos(run, visit, tmp_
         f"{NAMES[0]} taken for {NAMES[1]}: 3 of 5",
         f"{NAMES[1]} taken for {NAMES[0]}: 1 of 5",
     ]
+    shown = [("wrong", 2), ("wrong", 1), ("right", 4)]
+    shown += [("wrong", 9), ("right", 8), ("right", 7)]
     assert page.locator(".photos figcaption").all_inner_texts() == [
-        *("wrong, 52%", "wrong, 51%", "right, 54%"),
-        *("wrong, 59%", "right, 58%", "right, 57%"),
+        f'{outcome}, 5{n}%\n{n}"><b>?.jpg' for outcome, n in shown
     ]
-    _, heads, groups = map(cells_of, page.locator("table").all())
+    tables = map(cells_of, page.locator("table").all())
+    classes, matrix, mistakes, _, groups, heads = tables
+    assert [" ".join(" ".join(row).split()) for row in classes[1:]] == [
+        f"{NAMES[0]} 5 40% 5–85 67% 9–99 too few to judge",
+        f"{NAMES[1]} 5 80% 28–99 57% 18–90 too few to judge",
+        "rare 0 – – too few to judge",
+    ]
+    assert [row[1:] for row in matrix] == [
+        [*NAMES, "rare"],
+        *(["2", "3", ""], ["1", "4", ""], ["", "", ""]),
+    ]
+    assert mistakes[1] == ['9"><b>?.jpg', NAMES[1], NAMES[0], "59%"]
     assert heads[1][0] == "stage1"
     assert groups[1] == [NAMES[0], "2", "10", "60.00", "58.00", "0"]
     assert page.inner_text("dd") == NAMES[0]
@@ -107,6 +119,21 @@ def test_a_run_page_shows_names_as_text_and_survives_the_photos(run, visit, tmp_
     assert page.locator(".photos img").count() == 0
     assert "3 of 5" in page.inner_text(".pair")
     assert "no longer where" in page.inner_text("main")
+    assert cells_of(page.locator("#mistakes")) == mistakes
+
+
+def test_a_matrix_of_many_classes_shows_the_most_confused(tmp_path, visit):
+    names = [f"a species with a very long name, {n:03}" for n in range(200)]
+    cells = {(names[n], names[n + 100]): n + 1 for n in range(20)}
+    cells[names[19], names[50]] = 1
+    page = visit(publish(write_test(tmp_path, names, cells).path))
+    header, first, *rest = cells_of(page.locator("#matrix"))
+    assert header[1:3] == [names[19], names[119]] and header[-1] == "any other class"
+    assert first == [names[19], "", "20", *[""] * 28, "1"] and len(rest) == 29
+    assert "The 100 surest of 211 mistakes" in page.inner_text("main")
+    page.set_viewport_size({"width": 1200, "height": 700})
+    fits = "e => e.offsetWidth <= e.parentNode.clientWidth"
+    assert page.eval_on_selector("#matrix", fits)
 
 
 def test_a_grid_page_agrees_with_its_table_and_fits_a_phone(tmp_path, visit):
@@ -211,7 +238,9 @@ def test_only_a_change_makes_a_new_page_and_no_old_plot_stays(tmp_path):
     assert (folder / "figures/mine.png").exists()
 
 
-@pytest.mark.parametrize("name", ["report.html", "figures/loss.png"])
+@pytest.mark.parametrize(
+    "name", ["report.html", "figures/loss.png", "per-class.csv", "confusion.csv"]
+)
 def test_someone_elses_files_are_not_replaced(run, name, capsys):
     (run.path / name).parent.mkdir(exist_ok=True)
     (run.path / name).write_text("mine")
@@ -236,9 +265,3 @@ def test_the_photos_of_a_csv_dataset_are_found(tmp_path):
     row = {"path": "photos/a.jpg", "label": "a", "predicted": "b", "confidence": "1"}
     ((side, _),) = confused_pairs([row], str(listing))
     assert [photo.path for photo in side.photos] == ["photos/a.jpg"]
-
-
-@pytest.mark.parametrize("right", [0, 7, 40])
-def test_the_interval_of_one_run_is_the_exact_binomial_one(right):
-    expected = binomtest(right, 40).proportion_ci()
-    assert exact_interval(right, 40) == pytest.approx(tuple(expected))

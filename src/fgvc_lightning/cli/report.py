@@ -11,7 +11,8 @@ from fgvc_lightning.errors import require
 def report(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         "fgvc report",
-        description="Write report.html and its plots. Nothing is trained or uploaded.",
+        description="Write report.html, its plots and its tables. Nothing is trained "
+        "or uploaded.",
     )
     parser.add_argument(
         "folder", type=Path, metavar="DIR", help="a run, a sweep's OUT/NAME, or all OUT"

@@ -35,14 +35,18 @@ class Side:
     photos: list[Photo]
 
 
-def confused_pairs(rows: Sequence[Row], root: str | None) -> list[list[Side]]:
+def ranked_pairs(rows: Sequence[Row]) -> list[tuple[str, ...]]:
     """Rank pairs by their mistakes in both directions. `rows` are predictions.csv."""
     counts = Counter(
         tuple(sorted((row["label"], row["predicted"])))
         for row in rows
         if row["label"] != row["predicted"]
     )
-    ranked = sorted(counts, key=lambda pair: (-counts[pair], pair))[:PAIRS]
+    return sorted(counts, key=lambda pair: (-counts[pair], pair))
+
+
+def confused_pairs(rows: Sequence[Row], root: str | None) -> list[list[Side]]:
+    ranked = ranked_pairs(rows)[:PAIRS]
     pairs = [[_side(rows, a, b, root), _side(rows, b, a, root)] for a, b in ranked]
     return [sorted(pair, key=lambda side: -side.mistakes) for pair in pairs]
 

@@ -1,7 +1,10 @@
 """What a page says of one run, as plain text and numbers."""
 
 import shlex
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -9,10 +12,11 @@ import yaml
 from fgvc_lightning.config.arguments import own_code_options
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import read_csv
+from fgvc_lightning.report.classes import Classes
 from fgvc_lightning.report.confusions import Side, confused_pairs
 from fgvc_lightning.report.layout import Layout
-from fgvc_lightning.report.stats import ALPHA
-from fgvc_lightning.runs import RunFolder, overlap
+from fgvc_lightning.report.stats import exact_interval
+from fgvc_lightning.runs import PREDICTION_COLUMNS, RunFolder, overlap
 
 _MEASURES = {
     "top1": "top-1",
@@ -107,16 +111,32 @@ class Details:
         legend = "Test photos by group. A stray was given a class outside its group."
         return Layout(header, rows, legend)
 
-    def confusions(self) -> list[list[Side]]:
-        if not self.tested:
-            return []
+    @cached_property
+    def predictions(self) -> list[dict[str, str]]:
+        """Surest first."""
         try:
             rows = self.folder.read_predictions()
-            return confused_pairs(rows, self.result["data"].get("test_root"))
+            rows = [{key: row[key] for key in PREDICTION_COLUMNS} for row in rows]
+            return sorted(rows, key=lambda row: -float(row["confidence"]))
         except (OSError, ValueError, KeyError) as error:
             raise UserError(
                 f"cannot read {self.folder.predictions}: {error}"
             ) from error
+
+    @cached_property
+    def classes(self) -> Classes:
+        trained_on = Counter[str]()
+        if self.folder.config.exists():  # Or else a split.csv here is not this run's.
+            with suppress(OSError, ValueError, KeyError):
+                rows = read_csv(self.folder.split)
+                trained_on.update([r["label"] for r in rows if r["split"] == "train"])
+        return Classes(self.result["classes"], self.predictions, trained_on)
+
+    def mistakes(self) -> list[dict[str, str]]:
+        return [row for row in self.predictions if row["label"] != row["predicted"]]
+
+    def confusions(self) -> list[list[Side]]:
+        return confused_pairs(self.predictions, self.result["data"].get("test_root"))
 
     def settings(self) -> str:
         """A file for `--config`. It leaves out W&B, so it switches no upload on."""
@@ -133,13 +153,6 @@ class Details:
             test += ["--data.root", root]
         lines = ["fgvc fit --config settings.yaml --out again", shlex.join(test)]
         return "\n".join(lines[: 1 + self.tested])
-
-
-def exact_interval(right: int, photos: int) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval for a share."""
-    from scipy.stats import binomtest  # Slow to import.
-
-    return binomtest(right, photos).proportion_ci(1 - ALPHA)
 
 
 def _percent(value: float | None) -> str:

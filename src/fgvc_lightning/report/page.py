@@ -10,9 +10,11 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fgvc_lightning import __version__, ownership
+from fgvc_lightning.data.samples import preview_list
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.files import write_text
 from fgvc_lightning.report import figures, layout, sweep_figures, tables
+from fgvc_lightning.report.classes import ENOUGH
 from fgvc_lightning.report.details import Details
 from fgvc_lightning.report.results import Summary
 from fgvc_lightning.runs import FIGURES, PAGE, RunFolder
@@ -32,6 +34,8 @@ def write_run_page(run: RunFolder) -> None:
     if result is None:
         raise UserError(f"{run.path} has not finished training, so it has no report")
     details = Details(run, result)
+    if details.tested:
+        details.classes.write(run)
     ownership.claim(ownership.REPORT, [run.path / PAGE])
     with figures.style():
         curves = _save(figures.history_plots(run.read_history()), run.path)
@@ -85,6 +89,8 @@ def _write(folder: Path, kind: str, pictures: list[Picture], **content: Any) -> 
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["preview"] = preview_list
+    environment.globals["enough"] = ENOUGH
     page = environment.get_template(f"{kind}.html.j2").render(
         version=__version__, **content
     )

@@ -79,6 +79,14 @@ def photo_credit(
     return credit
 
 
+def exact_interval(right: int, photos: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval for a share."""
+    wrong = photos - right
+    low = special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
+    high = special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1
+    return float(low), float(high)
+
+
 def interval(credit: np.ndarray, step: float = POINTS) -> Interval:
     """Student's interval for the score that these photos give, averaged over seeds."""
     seeds, photos = credit.shape
