@@ -15,6 +15,7 @@ _PUBLIC = {
     "Heatmaps": "inference.heatmaps",
     "Predictor": "inference.predict",
     "SFINet": "methods.sfinet.module",
+    "export_checkpoint": "inference.sharing",
     "export_onnx": "inference.export",
     "load_model": "training.loading",
     "load_summary": "report.summary",

@@ -48,6 +48,9 @@ class RunRecord(TypedDict, total=False):
     probed: bool
     probe: list[Any]  # The weight and bias that a frozen model's head started from.
     # From `fgvc fit`.
+    familiarity: dict[str, Any]  # See `training.familiarity`.
+    examples: dict[str, Any]  # Training photos' files, labels and features.
+    drafts: list[float]  # See `training.answers`. The half size's margins, if any.
     config: RunConfig
     settings: Settings  # Those that can change a result.
     code: dict[str, str]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from fgvc_lightning import code_version
+from fgvc_lightning.backbones.frozen import use_frozen_blocks
 from fgvc_lightning.backbones.kernels import share_drop_path_code
 from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
@@ -25,6 +26,13 @@ from fgvc_lightning.errors import UserError, first_line, require
 _LAYOUTS: dict[tuple[str, int, int, int], Layout] = {}
 # Of activations over all layers. More at a time would overflow the processor's cache.
 _CPU_PART_BYTES = 2**31
+
+
+class Draft(NamedTuple):
+    """A cheaper pass of a frozen backbone, whose stages have the usual shapes."""
+
+    half_size: bool = False  # Of the zoom.
+    bfloat16: bool = False
 
 
 class Backbone(nn.Module):
@@ -75,6 +83,7 @@ class Backbone(nn.Module):
         self.key = (name, image_size, finest_stride, zoom)
         self.normalized = normalized
         self.store: StageStore | None = None
+        self.draft = Draft()
         self.model: TimmModel = create_model(
             name,
             zoom or image_size,
@@ -111,6 +120,8 @@ class Backbone(nn.Module):
             self._adopt_final_norm(unused)
         self._remove(unused)
         self.requires_grad_(not frozen)
+        if frozen:
+            use_frozen_blocks(self.model)
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -130,12 +141,20 @@ class Backbone(nn.Module):
                 "are normalised already, build it with normalized=True "
                 "(--model.normalized true)",
             )
-        *early, last = (
-            self.store.recall(images, self._tokens_in_parts, self._dtype(images))
-            if self.store
-            else self._tokens(images)
-        )
+        if self.draft.bfloat16:
+            with torch.autocast(images.device.type, torch.bfloat16):
+                *early, last = (stage.float() for stage in self._stages(images))
+        else:
+            *early, last = self._stages(images)
         return [*early, self.final_norm(last)]
+
+    @contextmanager
+    def drafting(self, draft: Draft) -> Iterator[None]:
+        self.draft = draft
+        try:
+            yield
+        finally:
+            self.draft = Draft()
 
     @contextmanager
     def watch(self, *, grad: bool = False) -> Iterator[list[list[Tensor]]]:
@@ -214,6 +233,14 @@ class Backbone(nn.Module):
             facts = (self.key, code, self.mean.tolist(), self.std.tolist())
             self.store = StageStore(cache, self.model, repr(facts), shapes)
 
+    def _stages(self, images: Tensor) -> list[Tensor]:
+        if self.store:
+            variant = " half" if self.draft.half_size else ""
+            return self.store.recall(
+                images, self._tokens_in_parts, self._dtype(images), variant
+            )
+        return (self._tokens_in_parts if any(self.draft) else self._tokens)(images)
+
     def _tokens(self, images: Tensor) -> list[Tensor]:
         stages = [grid.flatten(2).transpose(1, 2) for grid in self._grids(images)]
         if self.frozen and torch.is_autocast_enabled(images.device.type):
@@ -238,6 +265,12 @@ class Backbone(nn.Module):
         return (images - peak * self.mean) / (peak * self.std)
 
     def _grids(self, images: Tensor) -> list[Tensor]:
+        if self.draft.half_size:
+            taps = tap_zoomed(self.model, self._normalised(images), half_size=True)
+            return [
+                F.adaptive_avg_pool2d(grid, (shape.height, shape.width))
+                for grid, shape in zip(taps, self.shapes, strict=True)
+            ]
         grids = []
         for grid in self.tap(self.model, self._normalised(images)):
             factor = round(self.finest_stride * grid.shape[-1] / self.image_size)

@@ -46,9 +46,12 @@ class StageStore:
         images: Tensor,
         compute: Callable[[Tensor], list[Tensor]],
         dtype: torch.dtype,
+        variant: str = "",
     ) -> list[Tensor]:
         """Return `(B, S, C)` stages of `dtype`, computing those that are not stored."""
-        prefix = f"{self._identity} {dtype} {images.device.type} {images.dtype}"
+        prefix = (
+            f"{self._identity} {dtype} {images.device.type} {images.dtype}{variant}"
+        )
         crops = images.permute(0, 2, 3, 1).cpu()
         entries = [self.folder / _digest(prefix, crop) for crop in crops]
         stages = [torch.empty(len(crops), *s, dtype=dtype) for s in self.shapes]

@@ -52,13 +52,20 @@ def crop(images: Tensor, windows: Tensor, side: int) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def tap_zoomed(model: TimmModel, images: Tensor) -> list[Tensor]:
+def tap_zoomed(
+    model: TimmModel, images: Tensor, *, half_size: bool = False
+) -> list[Tensor]:
     """As `tap_plain_vit` on each photo's window, with a last stage of 2C channels.
 
     The further channels hold the last two blocks' patches, weighted by the class
     token's attention. They keep details which that token drops.
     """
-    zoomed = crop(images, find_windows(model, images), model.patch_embed.img_size[0])
+    windows, side = find_windows(model, images), model.patch_embed.img_size[0]
+    count = model.patch_embed.grid_size[0]
+    if half_size:
+        images, count = F.avg_pool2d(images, 2), count // 2
+        side = count * model.patch_embed.patch_size[0]
+    zoomed = crop(images, windows, side)
     depth, first = len(model.blocks), model.num_prefix_tokens
     spaced = spaced_blocks(depth)
     blocks = sorted({*spaced, depth - 2})
@@ -69,7 +76,7 @@ def tap_zoomed(model: TimmModel, images: Tensor) -> list[Tensor]:
     attention = class_attention(model, outputs[depth - 2]).to(patches.dtype)
     attended = (attention[..., None] * patches).sum(1, keepdim=True)
     stages[-1] = torch.cat([stages[-1], attended.expand_as(patches)], -1)
-    return [stage.mT.unflatten(2, model.patch_embed.grid_size) for stage in stages]
+    return [stage.mT.unflatten(2, (count, count)) for stage in stages]
 
 
 def class_attention(model: TimmModel, tokens: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fgvc_lightning import ownership
+from fgvc_lightning.cli.console import printable
+from fgvc_lightning.cli.startup import lasting_imports
+from fgvc_lightning.records import RunConfig
 
 
 def data(argv: Sequence[str]) -> int:
@@ -16,7 +19,8 @@ def data(argv: Sequence[str]) -> int:
         "check",
         help=about,
         description=about,
-        epilog="Exits with 1 if a photo is unreadable or is in two splits.",
+        epilog="Exits with 1 if a photo is unreadable or is in two splits. With "
+        "--labels, options of `fgvc fit --preset fast` such as --minutes also apply.",
     )
     check.add_argument("root", metavar="DIR", help="a dataset's folder, or a CSV file")
     check.add_argument(
@@ -34,6 +38,11 @@ def data(argv: Sequence[str]) -> int:
         type=Path,
         help="folder for the sheet and problems.csv (default: in the cache folder)",
     )
+    check.add_argument(
+        "--labels",
+        action="store_true",
+        help="also list the photos that look like another class; it takes minutes",
+    )
     check.set_defaults(run=_check)
 
     about = "fetch, verify and unpack a benchmark; run it again to resume"
@@ -47,7 +56,10 @@ def data(argv: Sequence[str]) -> int:
     )
     download.set_defaults(run=_download)
 
-    options = parser.parse_args(argv)
+    options, rest = parser.parse_known_args(argv)
+    if rest and not getattr(options, "labels", False):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.rest = rest
     return options.run(options)
 
 
@@ -61,13 +73,33 @@ def _check(options: argparse.Namespace) -> int:
     memory = FileHashes(cache_folder(), index.root)
     out = options.out or memory.folder
     ownership.require_outside(out, [index.root])
-    ownership.claim(OWNER, [out / PROBLEMS, out / SHEET], [index.root])
+    suspects = [out / f"suspect-labels.{kind}" for kind in ("csv", "html")]
+    files = [out / PROBLEMS, out / SHEET, *(suspects if options.labels else [])]
+    ownership.claim(OWNER, files, [index.root])
+    config = _label_settings(options) if options.labels else None
     findings = check(index, memory)
     findings.write(out)
     print(findings.describe().encode(errors="replace").decode())
     print(f"\nContact sheet: {out / SHEET}")
     print(f"All problems:  {out / PROBLEMS}")
+    if config:
+        from fgvc_lightning.experiment.label_check import check_labels
+
+        labels = check_labels(config, findings.unreadable)
+        labels.write(suspects[0], suspects[1], OWNER)
+        print(f"\n{printable(labels.describe())}")
+        print(f"Suspect labels: {suspects[0]}\nWith examples:  {suspects[1]}")
     return 0 if findings.is_sound else 1
+
+
+def _label_settings(options: argparse.Namespace) -> RunConfig:
+    """Those of `fgvc fit --preset fast` on this data, so that both share one pass."""
+    with lasting_imports():
+        from fgvc_lightning.experiment.resolve import resolve
+
+    names = ["root", "dataset", *(key for key in vars(options) if "_column" in key)]
+    given = (f"--data.{k}={v}" for k in names if (v := getattr(options, k)))
+    return resolve(["--model=Baseline", "--preset=fast", *given, *options.rest])
 
 
 def _download(options: argparse.Namespace) -> int:

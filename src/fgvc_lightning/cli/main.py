@@ -18,8 +18,8 @@ COMMANDS = {
     "report": ("report:report", "write report.html for a run or a sweep"),
     "sync": ("report:sync", "upload a folder's offline W&B runs"),
     "predict": ("predict:predict", "name the class of each photo"),
-    "heatmap": ("heatmap:heatmap", "draw what a model looks at"),
-    "export": ("export:export", "write a checkpoint as ONNX"),
+    "heatmap": ("heatmap:heatmap", "show why a model chose a class"),
+    "export": ("export:export", "write a model as ONNX, or as a checkpoint to share"),
     "data": ("data:data", "check or download a dataset"),
     "import-herbs": ("import_herbs:import_herbs", "convert the authors' checkpoint"),
 }

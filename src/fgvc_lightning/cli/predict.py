@@ -38,9 +38,9 @@ def predict(argv: Sequence[str]) -> int:
     add("--device", default="auto", help="cpu, cuda:1, ...; default: a GPU if any")
     add(
         "--precision",
-        choices=("32", "bf16-mixed", "16-mixed"),
-        default="32",
-        help="32, the default, repeats `fgvc test`; mixed is faster on recent hardware",
+        choices=("auto", "32", "bf16-mixed", "16-mixed"),
+        default="auto",
+        help="auto, the default, repeats `fgvc test`; 32 takes no cheaper passes",
     )
     add_model_option(parser)
     options = parser.parse_args(argv)
@@ -67,6 +67,11 @@ def predict(argv: Sequence[str]) -> int:
         )
     if not predictor.is_calibrated:
         say("The confidences are not calibrated: training had no validation photos.")
+    if predictor.threshold is None:
+        say(
+            "This model cannot tell unknown photos. `fgvc fit` adds that under "
+            "--preset fast, or with --data.val_fraction 0.1."
+        )
     top_k = min(options.top_k, len(predictor.class_names))
     predictions = predictor.predict(
         options.images, top_k=top_k, batch_size=options.batch_size, on_error=unreadable
@@ -74,18 +79,23 @@ def predict(argv: Sequence[str]) -> int:
     if options.out:
         ranks = range(2, top_k + 1)
         header = [*COLUMNS, *(f"{name}_{k}" for k in ranks for name in COLUMNS[1:])]
+        header += ["familiarity", "unknown"]
         write_csv(options.out, header, _rows(progress(predictions, total)), "predict")
         say(f"Predictions for {total - unreadable.count:,} photos: {options.out}")
     else:
-        for path, _, _, top in predictions:
-            classes = (f"{name} {share:.1%}" for name, share in top.items())
-            print(printable("\t".join([str(path), *classes])))
+        for found in predictions:
+            words = [f"{name} {share:.1%}" for name, share in found.top.items()]
+            words += ["unknown: unlike the training photos"] if found.unknown else []
+            print(printable("\t".join([str(found.path), *words])))
     return unreadable.exit_code()
 
 
 def _rows(predictions: Iterable["Prediction"]) -> Iterator[list[Any]]:
     row = None
-    for path, _, _, top in predictions:
+    for path, _, _, top, familiarity, unknown in predictions:
         row = [str(path), *(x for k, p in top.items() for x in (k, round(p, 6)))]
-        yield row
+        if familiarity is None:
+            yield [*row, "", ""]
+        else:
+            yield [*row, round(familiarity, 4), str(unknown).lower()]
     require(row, "no photo could be read")  # Keeps an earlier file in place.

@@ -1,16 +1,14 @@
 """Looks at every photo of a dataset, and reports what would spoil a result."""
 
-import base64
-import io
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader
 from tabulate import tabulate
 
+from fgvc_lightning.data.contact_sheet import THUMBNAIL, write_sheet
 from fgvc_lightning.data.decoding import load_image
 from fgvc_lightning.data.duplicates import connected
 from fgvc_lightning.data.file_hashes import FileHashes, in_threads
@@ -18,12 +16,11 @@ from fgvc_lightning.data.samples import SPLITS, Index, Sample
 from fgvc_lightning.data.splitting import warn_of_thin_splits
 from fgvc_lightning.data.traits import equal, read_traits, related
 from fgvc_lightning.errors import UserError
-from fgvc_lightning.files import write_csv, write_text
+from fgvc_lightning.files import write_csv
 
 OWNER, PROBLEMS, SHEET = "data check", "problems.csv", "contact-sheet.html"
 PRINTED = 10  # Problems of one kind; problems.csv has them all.
 SHEET_CLASSES, SHEET_PHOTOS, SHEET_PROBLEMS = 1000, 6, 200
-THUMBNAIL = 112
 
 UNREADABLE = "unreadable"
 LEAKED = "duplicates across splits"
@@ -43,6 +40,10 @@ class Findings:
     @property
     def is_sound(self) -> bool:
         return not any(p.kind in (UNREADABLE, LEAKED) for p in self.problems)
+
+    @property
+    def unreadable(self) -> set[str]:
+        return {p.photos[0][1].file for p in self.problems if p.kind == UNREADABLE}
 
     def describe(self) -> str:
         """The counts for each class and split, then the warnings and problems."""
@@ -96,16 +97,7 @@ class Findings:
             (name, photos[:: max(1, len(photos) // SHEET_PHOTOS)][:SHEET_PHOTOS])
             for name, photos in zip(names[:SHEET_CLASSES], by_class, strict=False)
         ]
-        files = list({sample.file for _, photos in strips for _, sample in photos})
-        thumbnails = dict(
-            zip(files, in_threads(_thumbnail, files, "drawing"), strict=True)
-        )
-        pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
-        page = pages.get_template("contact_sheet.html.j2").render(
-            title=self.index.root.name, strips=strips, thumbnails=thumbnails
-        )
-        # A file name need not be valid text.
-        write_text(folder / SHEET, page.encode(errors="replace").decode(), OWNER)
+        write_sheet(folder / SHEET, OWNER, self.index.root.name, strips)
 
 
 def check(index: Index, memory: FileHashes) -> Findings:
@@ -144,14 +136,3 @@ def _fault(file: str) -> str:
     except UserError as error:
         return str(error)
     return ""
-
-
-def _thumbnail(file: str) -> str:
-    try:
-        image = load_image(file, at_least=THUMBNAIL)
-    except UserError:
-        return ""
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    content = io.BytesIO()
-    image.save(content, "JPEG")
-    return base64.b64encode(content.getvalue()).decode()

@@ -47,10 +47,7 @@ def load_image(
                 image.draft(None, (at_least, at_least))
             low = low_bytes(path, image) if decoder > 1 else None
             image.load()
-            with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
-                for part in filter(None, (image, low)):
-                    ImageOps.exif_transpose(part, in_place=True)
-            return _on_white(as_shown(image, low) if decoder > 1 else as_stored(image))
+            return upright_rgb(image, decoder, low)
     except Image.DecompressionBombError as error:
         raise UserError(
             f"{path} has more than {MAX_PIXELS:,} pixels; shrink it"
@@ -60,6 +57,16 @@ def load_image(
     except Exception as error:  # Decoders raise many types on damaged files.
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"cannot read {path}: {reason}") from error
+
+
+def upright_rgb(
+    image: Image.Image, decoder: int, low: Image.Image | None = None
+) -> Image.Image:
+    """`load_image` for a loaded image, which it may turn in place."""
+    with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
+        for part in filter(None, (image, low)):
+            ImageOps.exif_transpose(part, in_place=True)
+    return _on_white(as_shown(image, low) if decoder > 1 else as_stored(image))
 
 
 def decoders_differ(path: str) -> bool:

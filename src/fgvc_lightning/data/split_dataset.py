@@ -15,7 +15,11 @@ from fgvc_lightning.data.generated import generated_folder, read_generated
 from fgvc_lightning.data.layouts import BENCHMARKS
 from fgvc_lightning.data.samples import SPLITS, Index, Sample, preview_list
 from fgvc_lightning.data.seen import Seen
-from fgvc_lightning.data.splitting import complete_splits, warn_of_thin_splits
+from fgvc_lightning.data.splitting import (
+    complete_splits,
+    deal_folds,
+    warn_of_thin_splits,
+)
 from fgvc_lightning.data.traits import read_traits
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import write_csv
@@ -149,6 +153,10 @@ class SplitDataset:
     def digests(self, split: str) -> list[str]:
         """A hash of each photo's content, in the order of `samples`."""
         return self._memory.digests([sample.file for sample in self.samples(split)])
+
+    def folds(self, split: str) -> list[int]:
+        """Each photo's fold for cross-validation, by the rules of a drawn split."""
+        return deal_folds(self.samples(split), self.kind, self._memory)
 
     def write_split(self, path: Path) -> None:
         """Record each photo's split, as a CSV file that is itself a dataset."""

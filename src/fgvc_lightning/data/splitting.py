@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from fgvc_lightning.data.duplicates import connected
 from fgvc_lightning.data.file_hashes import FileHashes, text_digest
@@ -10,6 +11,7 @@ from fgvc_lightning.data.traits import equal, read_traits, related
 from fgvc_lightning.errors import require
 
 RARE = 5
+FOLDS = 10
 
 
 def complete_splits(
@@ -58,6 +60,18 @@ def complete_splits(
             index.splits[split] = [train[i] for i in sorted(held)]
             units = [unit for unit in units if unit[0] not in held]
     index.splits["train"] = [train[i] for i in sorted(i for u in units for i in u)]
+
+
+def deal_folds(samples: Sequence[Sample], kind: str, memory: FileHashes) -> list[int]:
+    """Deal each class's photos round the folds, with copies, bursts and groups whole."""
+    traits = read_traits(samples, None if kind == "generated" else memory)
+    links = chain(*memory.once([traits], lambda: related(traits)))
+    first = {i: min(u) for u in connected([*links, *equal(traits, "group")]) for i in u}
+    leaders = (i for i in range(len(samples)) if first.get(i, i) == i)
+    turns = {
+        i: n for n, i in enumerate(sorted(leaders, key=lambda i: samples[i].label))
+    }
+    return [turns[first.get(i, i)] % FOLDS for i in range(len(samples))]
 
 
 def hold_out(

@@ -39,8 +39,13 @@ class Resizing:
         image = load_image(path, at_least=ample, decoder=self.decoder)
         height = image.height - banner
         require(height > 0, f"{path} is no taller than its {banner}-pixel banner")
-        pixels = torch.from_numpy(np.array(image))[None, :height].permute(0, 3, 1, 2)
-        return interpolate(pixels, self.resize_size, mode="bilinear", antialias=True)[0]
+        return resize(np.array(image)[:height], self.resize_size)
+
+
+def resize(photo: np.ndarray, side: int) -> Tensor:
+    """Squash uint8 `(H, W, 3)` pixels to a square."""
+    pixels = torch.from_numpy(photo)[None].permute(0, 3, 1, 2)
+    return interpolate(pixels, side, mode="bilinear", antialias=True)[0]
 
 
 def centre_crop(pixels: Tensor, size: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The callbacks that every run from the command line has."""
 
+import math
 import signal
 import threading
 import time
@@ -15,6 +16,11 @@ from fgvc_lightning.files import write_csv
 
 # Up to the first size every epoch is saved. Beyond it, saving keeps to this rate.
 _FREE_BYTES, _BYTES_A_SECOND, _LONGEST_WAIT = 20e6, 2e6, 20 * 60
+
+
+def is_last_epoch(trainer: Trainer) -> bool:
+    stops = trainer.should_stop or trainer.global_step == trainer.max_steps
+    return stops or trainer.current_epoch + 1 == trainer.max_epochs
 
 
 # A Checkpoint only because Lightning calls those after the module has logged its epoch.
@@ -68,13 +74,14 @@ class LastCheckpoint(ModelCheckpoint):
         self._saved_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        size = sum(
+        size: float = sum(
             p.nbytes * (3 if p.requires_grad else 1) for p in module.parameters()
         )
+        if module.backbone.frozen and size > _FREE_BYTES:  # type: ignore[union-attr]
+            size = math.inf  # Nearly all of it would only be written again.
         wait = min((size - _FREE_BYTES) / _BYTES_A_SECOND, _LONGEST_WAIT)
-        ends = trainer.should_stop or trainer.global_step == trainer.max_steps
-        ends |= trainer.current_epoch + 1 == trainer.max_epochs
-        if ends or trainer.strategy.broadcast(time.monotonic() - self._saved_at > wait):
+        due = time.monotonic() - self._saved_at > wait
+        if is_last_epoch(trainer) or trainer.strategy.broadcast(due):
             super().on_train_epoch_end(trainer, module)
             self._saved_at = time.monotonic()
 

@@ -110,7 +110,7 @@ def _protocol(
         ),
         f"batch {batch} × {trainer.accumulate_grad_batches}",
         f"{trainer.precision}, on {trainer.world_size} × {hardware}",
-        *(["from a linear probe"] if options.probe else []),
+        *(["from a linear probe"] if _starts_from_probe(model) else []),
         *(
             f"{key} {value}"
             for key in (
@@ -146,6 +146,13 @@ def _protocol(
         "scoring": "the last epoch's one declared output, in float32"
         + (", with averaged weights" if averaged else ""),
     }
+
+
+def _starts_from_probe(model: Classifier) -> bool:
+    """A head that `--init_from` brought whole counts as probed, and is kept."""
+    if earlier := model.record.get("protocol", {}).get("training"):  # It resumes.
+        return "from a linear probe" in earlier
+    return model.options.probe and not model.record.get("probed")
 
 
 def _images(data: FGVCDataModule) -> str:

@@ -30,6 +30,7 @@ from fgvc_lightning.experiment.folder import (
     require_same_run,
     write_config,
 )
+from fgvc_lightning.experiment.ready import ReadyToPredict
 from fgvc_lightning.records import RunConfig
 from fgvc_lightning.runs import RunFolder
 from fgvc_lightning.tracking.wandb_logger import tracked
@@ -48,7 +49,10 @@ def fit(
     run = RunFolder(folder)
     history = History(run.history)
     seed = config["seed_everything"]
-    callbacks = [DieOnSigterm(), EpochSeed(seed), history, LastCheckpoint(folder)]
+    # A sweep wants only exact scores from its runs.
+    finish = [] if own_ranks else [ReadyToPredict(drafts=config["preset"] == "fast")]
+    callbacks = [DieOnSigterm(), EpochSeed(seed), history, *finish]
+    callbacks.append(LastCheckpoint(folder))
     trainer: Any = build_trainer(config, callbacks, out=folder, own_ranks=own_ranks)
     resuming = run.checkpoint.exists()
     stored = read_checkpoint(run.checkpoint)[RECORD] if resuming else {}

@@ -15,9 +15,12 @@ from fgvc_lightning import __version__
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import replacing
 from fgvc_lightning.inference.predict import Predictor
+from fgvc_lightning.training.answers import one_pass
 from fgvc_lightning.training.classifier import Classifier
+from fgvc_lightning.training.familiarity import familiarity
+from fgvc_lightning.training.scores import OUTPUT
 
-INPUT, OUTPUTS = "images", ["probabilities", "logits"]
+INPUT, OUTPUTS = "images", ["probabilities", "logits", "familiarity"]
 OWNER = "export"
 OPSET = 18
 TOLERANCE = 1e-3
@@ -29,9 +32,12 @@ class _Exported(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.model(images) / self.model.calibration
-        return logits.softmax(-1), logits
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        heads, features = one_pass(self.model, images)
+        logits = heads[OUTPUT] / self.model.calibration
+        known = self.model.record.get("familiarity")
+        extra = [familiarity(known, features)] if known else []
+        return logits.softmax(-1), logits, *extra
 
 
 def export_onnx(checkpoint: str | Path, out: str | Path) -> float:
@@ -49,7 +55,7 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> float:
     )
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    predictor = Predictor(checkpoint, device="cpu")
+    predictor = Predictor(checkpoint, device="cpu", precision="32")
     model = _Exported(predictor.model).eval().requires_grad_(False)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     require(
@@ -65,7 +71,7 @@ def export_onnx(checkpoint: str | Path, out: str | Path) -> float:
             model,
             (images[:2],),
             input_names=[INPUT],
-            output_names=OUTPUTS,
+            output_names=OUTPUTS[: 2 if predictor.threshold is None else 3],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             verbose=False,
@@ -90,6 +96,7 @@ def _metadata(predictor: Predictor) -> dict[str, str]:
         "class_names": predictor.class_names,
         "preprocessing": {**predictor.preprocessing, "steps": steps},
         "calibrated": predictor.is_calibrated,
+        "unknown_below": predictor.threshold,
         "method": type(predictor.model).__name__,
         "fgvc_lightning": __version__,
     }
@@ -110,18 +117,23 @@ def _compare(model: _Exported, path: Path, images: Tensor) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    expected, expected_logits = model(images)
+    expected, expected_logits, *extra = model(images)
     largest = 0.0
     for batch_size in (1, len(images)):
         parts = [
             session.run(None, {INPUT: b.numpy()}) for b in images.split(batch_size)
         ]
-        found, logits = (torch.cat([torch.tensor(p[i]) for p in parts]) for i in (0, 1))
+        found, logits, *also = (
+            torch.cat(list(map(torch.tensor, output)))
+            for output in zip(*parts, strict=True)
+        )
         # Logits too, because a sure model's probabilities hide errors.
         errors = torch.maximum(
             (found - expected).abs().amax(-1),
             (logits - expected_logits).abs().amax(-1) / expected_logits.abs().amax(-1),
         )
+        for ours, theirs in zip(extra, also, strict=True):
+            errors = errors.maximum((ours - theirs).abs() / (1 + ours.abs()))
         # The median, because rounding may swap two tokens that all but tie.
         require(
             errors.isfinite().all() and errors.median() <= TOLERANCE,

@@ -1,6 +1,8 @@
 """Names the class of each photo, from a checkpoint alone."""
 
+import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,26 +10,47 @@ import torch
 from torch import Tensor
 
 from fgvc_lightning.backbones.devices import has_cuda
-from fgvc_lightning.backbones.kernels import full_precision, use_fast_kernels
+from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.benchmarks import AIRCRAFT_BANNER
 from fgvc_lightning.data.decoding import DECODER
 from fgvc_lightning.data.transforms import (
     Resizing,
+    centre_crop,
     default_resize_size,
     evaluation_pixels,
+    resize,
 )
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.inference.photos import OnError, Photos, decoded_batches, each_photo
+from fgvc_lightning.inference.photos import (
+    OnError,
+    Photos,
+    Picture,
+    as_photo,
+    decoded_batches,
+    each_photo,
+)
+from fgvc_lightning.training.answers import answers, one_pass
+from fgvc_lightning.training.familiarity import familiarity
 from fgvc_lightning.training.loading import load_model
+from fgvc_lightning.training.scores import OUTPUT
 
-MIXED = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+MIXED = {
+    "auto": None,
+    "32": None,
+    "bf16-mixed": torch.bfloat16,
+    "16-mixed": torch.float16,
+}
 
 
 class Prediction(NamedTuple):
-    path: Path
+    path: Path | None  # None for a picture that was given in memory.
     predicted: str
     confidence: float
     top: dict[str, float]  # The likeliest classes with their probabilities, best first.
+    # Near 0 for a photo like the training photos, and far below for one unlike them.
+    # Both are None if the run had no photos to set the threshold on.
+    familiarity: float | None = None
+    unknown: bool | None = None
 
 
 class Predictor:
@@ -36,12 +59,13 @@ class Predictor:
     Args:
         checkpoint: A run's `last.ckpt`.
         device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
-        precision: `32` repeats `fgvc test`. `bf16-mixed` and `16-mixed` are faster on
-            hardware with units for them, and may change a close call.
+        precision: `auto` repeats `fgvc test`. `32` reads every photo in float32 at
+            full size. `bf16-mixed` and `16-mixed` are faster than that on hardware
+            with units for them, and may change a close call.
     """
 
     def __init__(
-        self, checkpoint: str | Path, *, device: str = "auto", precision: str = "32"
+        self, checkpoint: str | Path, *, device: str = "auto", precision: str = "auto"
     ) -> None:
         require(
             str(precision) in MIXED,
@@ -51,6 +75,8 @@ class Predictor:
         self.mixed = MIXED[str(precision)]
         self.model = load_model(checkpoint).to(self.device)
         use_fast_kernels(self.model)
+        if precision != "auto":
+            self.model.record.pop("drafts", None)
         self.class_names = self.model.class_names
         size = self.model.backbone.image_size
         self.preprocessing: dict[str, int] = {
@@ -66,9 +92,19 @@ class Predictor:
         """Whether training had validation photos to fit the confidences to."""
         return float(self.model.calibration) != 1
 
-    def pixels(self, path: str | Path) -> Tensor:
+    @property
+    def threshold(self) -> float | None:
+        """The familiarity below which a photo is unknown, if the model has one."""
+        known = self.model.record.get("familiarity")
+        return float(known["threshold"]) if known else None
+
+    def pixels(self, photo: str | Path | Picture) -> Tensor:
         """The uint8 `(3, H, W)` crop of a photo that the model sees."""
-        return evaluation_pixels(path, **self.preprocessing_of(path))
+        if isinstance(photo, str | os.PathLike):
+            return evaluation_pixels(photo, **self.preprocessing_of(photo))
+        sizes = self.preprocessing
+        resized = resize(as_photo(photo, sizes["decoder"]), sizes["resize_size"])
+        return centre_crop(resized, sizes["image_size"])
 
     def preprocessing_of(self, path: str | Path) -> dict[str, int]:
         """`preprocessing`, which also cuts the banner off FGVC-Aircraft's files."""
@@ -80,15 +116,17 @@ class Predictor:
 
     def probabilities(self, images: Tensor) -> Tensor:
         """Map `(B, 3, H, W)` crops to `(B, N)` probabilities, on the CPU."""
-        mixed = torch.autocast(self.device.type, self.mixed, self.mixed is not None)
-        with torch.inference_mode(), full_precision(self.device), mixed:
-            probabilities = self.model.probabilities(images.to(self.device)).cpu()
-        require(
-            probabilities.isfinite().all(),
-            f"{self.checkpoint} gives scores that are not finite: "
-            + ("use precision 32" if self.mixed else "its training diverged"),
-        )
-        return probabilities
+        return self._answers(images)[0]
+
+    def similar(self, pixels: Tensor, label: int, count: int) -> list[Path]:
+        """A class's training photos that are most like this crop, if still on disk."""
+        if not (examples := self.model.record.get("examples")):
+            return []
+        rows = (examples["labels"] == label).nonzero()[:, 0]
+        candidates = examples["features"][rows].float()
+        distances = (candidates - self._answers(pixels[None])[1]).norm(dim=1)
+        files = (Path(examples["files"][row]) for row in rows[distances.argsort()])
+        return list(islice(filter(os.path.isfile, files), count))
 
     def predict(
         self,
@@ -101,7 +139,8 @@ class Predictor:
         """Yield a prediction for each photo, in order, holding a few batches at most.
 
         Args:
-            photos: A photo, a folder with its subfolders, or several of either.
+            photos: A file, a folder with its subfolders, a PIL image, an RGB array or
+                tensor, or several of these.
             top_k: How many classes `Prediction.top` lists, if the model has as many.
             batch_size: Photos in one pass of the model.
             on_error: Is given the error of each unreadable photo, which is then left
@@ -110,10 +149,17 @@ class Predictor:
         require(top_k >= 1, f"top_k must be at least 1, got {top_k}")
         require(batch_size >= 1, f"batch_size must be at least 1, got {batch_size}")
         batches = decoded_batches(each_photo(photos), self.pixels, batch_size, on_error)
+        known, threshold = self.model.record.get("familiarity"), self.threshold
         for paths, images in batches:
-            for path, scores in zip(paths, self.probabilities(images), strict=True):
-                top = self.likeliest(scores, top_k)
-                yield Prediction(path, *next(iter(top.items())), top)
+            probabilities, features = self._answers(images)
+            values = familiarity(known, features).tolist() if known else None
+            for row, path in enumerate(paths):
+                top = self.likeliest(probabilities[row], top_k)
+                found = Prediction(path, *next(iter(top.items())), top)
+                if values and threshold is not None:
+                    unknown = not values[row] >= threshold
+                    found = found._replace(familiarity=values[row], unknown=unknown)
+                yield found
 
     def likeliest(self, probabilities: Tensor, count: int) -> dict[str, float]:
         """Name the best of one photo's `(N,)` probabilities."""
@@ -121,6 +167,23 @@ class Predictor:
         scores, labels = probabilities.sort(descending=True, stable=True)
         names = (self.class_names[label] for label in labels[:count].tolist())
         return dict(zip(names, scores[:count].tolist(), strict=True))
+
+    @torch.inference_mode()
+    def _answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The `(B, N)` probabilities and `(B, C)` features, on the CPU."""
+        model, images = self.model, images.to(self.device)
+        if self.mixed:
+            with torch.autocast(self.device.type, self.mixed):
+                heads, features = one_pass(model, images)
+        else:
+            heads, features = answers(model, images)
+        probabilities = (heads[OUTPUT].float() / model.calibration).softmax(-1).cpu()
+        require(
+            probabilities.isfinite().all(),
+            f"{self.checkpoint} gives scores that are not finite: "
+            + ("use precision 32" if self.mixed else "its training diverged"),
+        )
+        return probabilities, features.cpu()
 
 
 def _device(name: str) -> torch.device:

@@ -21,7 +21,7 @@ from fgvc_lightning.training.checkpoint import (
 OWNER = "export"
 _RECORD = (
     *("format", "method", "code", "class_names", "preprocessing", "kind"),
-    *("probed", "probe", "familiarity"),
+    *("probed", "probe", "familiarity", "drafts"),
 )
 _PARTS = {
     "data": ("kind", "counts", "train_fingerprint"),

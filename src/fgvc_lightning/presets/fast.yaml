@@ -20,7 +20,7 @@ sizes:
   - [vit_small_patch14_reg4_dinov2.lvd142m, 112, 144, 0, 28, 1.5]
   - [vit_small_patch14_reg4_dinov2.lvd142m, 168, 216, 0, 28, 3.4]
   - [vit_small_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 8.5]
-  - [vit_small_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 18]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 252, 252, 168, 42, 22]
   - [vit_base_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 33]
   - [vit_base_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 66]
   - [vit_base_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 118]

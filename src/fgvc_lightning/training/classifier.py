@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from fgvc_lightning.backbones.adapter import Backbone
-from fgvc_lightning.backbones.kernels import full_precision
 from fgvc_lightning.backbones.names import hub_sources
 from fgvc_lightning.errors import require
 from fgvc_lightning.files import read_yaml
@@ -21,8 +20,8 @@ from fgvc_lightning.records import RunRecord
 from fgvc_lightning.runs import FORMAT
 from fgvc_lightning.training import checkpoint as checkpoints
 from fgvc_lightning.training import optim
+from fgvc_lightning.training.answers import answers
 from fgvc_lightning.training.callbacks import default_callbacks
-from fgvc_lightning.training.callbacks.scoring import scored_heads
 from fgvc_lightning.training.options import Options
 from fgvc_lightning.training.scores import OUTPUT, Scores
 from fgvc_lightning.training.targets import Targets
@@ -148,19 +147,19 @@ class Classifier(LightningModule):
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> STEP_OUTPUT:
         """Return logits by head, which the callback `Scoring` scores."""
-        return scored_heads(self, batch[0])
+        return answers(self, batch[0]).heads
 
     def test_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> STEP_OUTPUT:
-        return scored_heads(self, batch[0])
+        return answers(self, batch[0]).heads
 
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor:
         """Return `(B, N)` probabilities, in the order of `class_names`."""
-        with full_precision(self.device):
-            return self.probabilities(batch if isinstance(batch, Tensor) else batch[0])
+        found = answers(self, batch if isinstance(batch, Tensor) else batch[0])
+        return (found.heads[OUTPUT] / self.calibration).softmax(-1)
 
     def build_optimizer(self) -> torch.optim.Optimizer:
         groups = optim.parameter_groups(

@@ -5,6 +5,7 @@ P: photos, C: channels, N: classes.
 
 import zlib
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -37,9 +38,18 @@ def stage_means(
     return [photos[str(i)] for i in range(len(backbone.shapes))], photos["label"]
 
 
-@torch.no_grad()
-def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
-    """Linear discriminant analysis of standardised `(P, C)` features.
+class Gaussians(NamedTuple):
+    """The classes in standardised features, with one covariance for them all."""
+
+    centre: Tensor  # (C,)
+    spread: Tensor  # (C,)
+    sizes: Tensor  # (N,)
+    means: Tensor  # (N, C)
+    covariance: Tensor  # (C, C), float64
+
+
+def fit_gaussians(features: Tensor, labels: Tensor, num_classes: int) -> Gaussians:
+    """Describe the classes of `(P, C)` features.
 
     The pooled covariance shrinks towards a sphere, the more so the fewer photos there
     are for each channel. Nothing in it is tuned, so it needs no validation photos.
@@ -56,12 +66,20 @@ def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
     shrinkage = channels / (channels + 2 * (count - sizes.count_nonzero()))
     sphere = covariance.diag().mean().clamp_min(1e-3) * torch.eye(channels)
     shrunk = (1 - shrinkage) * covariance + shrinkage * sphere
+    return Gaussians(centre, spread, sizes, means, shrunk)
+
+
+@torch.no_grad()
+def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
+    """Linear discriminant analysis of `(P, C)` features."""
+    centre, spread, sizes, means, shrunk = fit_gaussians(features, labels, num_classes)
+    count, channels = features.shape
     weight = torch.linalg.solve(shrunk, means.T.double()).T.to(features.dtype)
     bias = ((sizes + 1) / count).log() - (weight * means).sum(1) / 2
 
     # The analysis is far too sure of itself, which would leave training no gradient.
     some = torch.linspace(0, count - 1, min(count, _SCALING_PHOTOS)).long()
-    logits = standard[some] @ weight.T + bias
+    logits = ((features[some] - centre) / spread) @ weight.T + bias
     scale = logits.std(1).mean().clamp_min(1e-6)
     scale *= fit_temperature(logits / scale, labels[some])
 

@@ -1,10 +1,8 @@
 from typing import Any
 
-import torch.nn.functional as F
 from pytorch_lightning import Callback
-from torch import Tensor
 
-from fgvc_lightning.backbones.kernels import full_precision
+from fgvc_lightning.training.answers import answers
 from fgvc_lightning.training.scores import OUTPUT, Scorer, log_agreed
 
 
@@ -28,7 +26,7 @@ class Scoring(Callback):
             if not (
                 isinstance(heads, dict) and OUTPUT in heads
             ):  # A method's own step.
-                heads = scored_heads(model, batch[0])
+                heads = answers(model, batch[0]).heads
             self._scorer.update(heads, batch[1], getattr(batch, "indices", None))
 
     def on_validation_epoch_end(self, trainer: Any, model: Any) -> None:
@@ -41,14 +39,3 @@ class Scoring(Callback):
     on_test_start: Any = on_validation_start
     on_test_batch_end: Any = on_validation_batch_end
     on_test_epoch_end: Any = on_validation_epoch_end
-
-
-def scored_heads(model: Any, images: Tensor) -> dict[str, Tensor]:
-    """Each head's float32 logits, and those of the probe that the model began as."""
-    own_forward = type(model).forward.__module__ != "fgvc_lightning.training.classifier"
-    with full_precision(model.device), model.backbone.watch() as passes:
-        heads = {OUTPUT: model(images)} if own_forward else model.image_logits(images)
-        if probe := model.record.get("probe"):
-            means = passes[0][-1].mean(1)
-            heads["probe"] = F.linear(means, *(part.to(means) for part in probe))
-    return heads
