@@ -19,9 +19,14 @@ def texts(figure):
 
 def test_a_checkpoint_alone_draws(command, run, photos, tmp_path):
     alone = shutil.copy(run / "last.ckpt", tmp_path)
-    command("heatmap", ckpt_path=alone, images=photos / "0.jpg", out=tmp_path / "maps")
-    with Image.open(tmp_path / "maps" / "0.jpg.png") as figure:
-        assert len(figure.getcolors(1 << 24)) > 1000
+    heights = []
+    for name, options in {"reasons": {}, "maps": {"maps": "all"}}.items():
+        out = tmp_path / name
+        command("heatmap", ckpt_path=alone, images=photos / "0.jpg", out=out, **options)
+        with Image.open(out / "0.jpg.png") as figure:
+            assert len(figure.getcolors(1 << 24)) > 1000
+            heights.append(figure.height)
+    assert (heights[1] > heights[0]) == (run.name != "Baseline")  # A row a stage.
 
 
 @pytest.mark.parametrize(
@@ -85,7 +90,7 @@ def test_bad_choices_are_named(command, checkpoint, photos, tmp_path, monkeypatc
         ({"maps": "selected"}, "no map selected, only class_map"),
         ({"stage": 5}, "no stage 5, only 1, 2, 3, 4"),
         ({"labels": ["a", "b"]}, "1 checkpoints but 2 labels"),
-        ({}, "at most 20 panels"),
+        ({"maps": "all"}, "at most 20 panels"),
     ):
         assert message in command("heatmap", code=2, **options, **change)
 

@@ -49,11 +49,13 @@ def heatmap(argv: Sequence[str]) -> int:
 
     import_methods(options.model)
     brief = one_figure or len(options.ckpt_path) > 1
+    if options.maps and not options.stage:
+        options.stage = "last" if brief else "all"
     heatmaps = Heatmaps(
         options.ckpt_path,
         labels=options.labels,
         maps=options.maps,
-        stage=options.stage or ("last" if brief else "all"),
+        stage=options.stage,
         device=options.device,
     )
     if one_figure:
@@ -70,7 +72,10 @@ def heatmap(argv: Sequence[str]) -> int:
 
 def _parse_heatmap(argv: Sequence[str]) -> argparse.Namespace:
     parser = command_parser(
-        "heatmap", "Draw and measure what models look at.", EXIT_CODE
+        "heatmap",
+        "Show why a model chose a class and not the runner-up, or draw and "
+        "measure the papers' maps.",
+        EXIT_CODE,
     )
     add = parser.add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
@@ -84,12 +89,12 @@ def _parse_heatmap(argv: Sequence[str]) -> argparse.Namespace:
         help="a folder, for a figure a photo; or FILE.png, FILE.pdf, for one of all",
     )
     add("--labels", help="the models' headings; default: their folders", **several)
-    add("--maps", help="such as grad_cam; default: those of all the models", **several)
+    add("--maps", help="draw the papers' maps: all, or such as grad_cam", **several)
     add(
         "--stage",
         type=lambda text: text if text in ("all", "last") else _count(text),
         metavar="N|last|all",
-        help="default: all for one model and one photo in a figure, else last",
+        help="of the papers' maps; default: all for one model and one photo, else last",
     )
     add("--format", choices=FORMATS, default="png", help="of a folder's figures (png)")
     add("--device", default="auto", help="cpu, cuda:1, ...; default: a GPU if any")

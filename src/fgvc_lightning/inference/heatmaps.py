@@ -1,31 +1,54 @@
-"""The papers' figures: a row a photo and stage, a column a map and model."""
+"""Figures of models' reasons, a row a photo and model, or of the papers' maps.
+
+Those have a row a photo and stage, and a column a map and model.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+import torch.nn.functional as F
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from fgvc_lightning.errors import UserError, require
-from fgvc_lightning.inference.overlays import GRAD_CAM, crop_to_window, explain, overlay
+from fgvc_lightning.inference.overlays import (
+    BLUE,
+    GRAD_CAM,
+    ORANGE,
+    crop_to_window,
+    explain,
+    overlay,
+    signed_overlay,
+)
 from fgvc_lightning.inference.photos import OnError, Photos, each_photo
 from fgvc_lightning.inference.predict import Predictor
-from fgvc_lightning.inference.sheet import Panel, Sheet, draw
+from fgvc_lightning.inference.reasons import Reasons
+from fgvc_lightning.inference.sheet import Panel, Row, Sheet, draw
 
 Stage = int | Literal["last", "all"]
 MAX_PANELS = 400
+SIMILAR_PHOTOS = 2  # Of each class.
+_SIGNED = LinearSegmentedColormap.from_list(
+    "", np.array([BLUE, [225] * 3, ORANGE]) / 255
+)
 
 
 class Heatmaps:
-    """Draws what one model, or several side by side, looks at.
+    """Draws why one model, or several, chose a class and not the runner-up.
+
+    Given `maps` or `stage`, it draws the papers' maps instead.
 
     Args:
         checkpoints: One checkpoint, or several.
         labels: The models' headings. By default the names of their folders.
-        maps: The maps to draw. By default those that all the models have.
-        stage: A stage's number from 1, each map's "last", or "all".
+        maps: The maps to draw, or "all" for those that all the models have.
+        stage: A stage's number from 1, each map's "last" (the default), or "all".
         device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
     """
 
@@ -34,8 +57,8 @@ class Heatmaps:
         checkpoints: str | Path | Sequence[str | Path],
         *,
         labels: Sequence[str] | None = None,
-        maps: Sequence[str] | None = None,
-        stage: Stage = "last",
+        maps: str | Sequence[str] | None = None,
+        stage: Stage | None = None,
         device: str = "auto",
     ) -> None:
         paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
@@ -45,15 +68,18 @@ class Heatmaps:
             f"there are {len(paths)} checkpoints but {len(self.labels)} labels",
         )
         self.predictors = [Predictor(path, device=device) for path in paths]
-        self.maps, self.stage = maps, stage
+        self.draws_reasons = not maps and stage is None
+        names = [maps] if isinstance(maps, str) else maps or []
+        self.maps = None if not names or "all" in names else names
+        self.stage: Stage = "last" if stage is None else stage
 
     def figure(self, photos: Photos, *, on_error: OnError = None) -> Figure:
         """Draw a photo, or a few below each other, in one figure."""
         whole = Sheet([], [])
         for _, sheet in self.sheets(each_photo(photos), on_error):
-            whole = Sheet(sheet.headings, whole.rows + sheet.rows)
+            whole = sheet._replace(rows=whole.rows + sheet.rows)
             require(
-                len(whole.rows) * len(whole.headings) <= MAX_PANELS,
+                sum(len(row.panels) for row in whole.rows) <= MAX_PANELS,
                 f"one figure holds at most {MAX_PANELS} panels; choose fewer photos or "
                 "maps, or draw a figure for each photo",
             )
@@ -71,9 +97,22 @@ class Heatmaps:
                     raise
                 on_error(error)
             else:
-                yield path, self._sheet(path.name, crops)
+                make = self._reasons_sheet if self.draws_reasons else self._maps_sheet
+                yield path, make(path.name, crops)
 
-    def _sheet(self, title: str, crops: list[Tensor]) -> Sheet:
+    @cached_property
+    def _reasons(self) -> list[Reasons]:
+        return [Reasons(predictor) for predictor in self.predictors]
+
+    def _reasons_sheet(self, title: str, crops: list[Tensor]) -> Sheet:
+        models = zip(self._reasons, crops, self.labels, strict=True)
+        rows = [
+            _reasons_row(reasons, crop, title)._replace(label=label * (len(crops) > 1))
+            for reasons, crop, label in models
+        ]
+        return Sheet([], rows, ("for the runner-up", _SIGNED, "for the answer"), 200)
+
+    def _maps_sheet(self, title: str, crops: list[Tensor]) -> Sheet:
         pairs = zip(self.predictors, crops, strict=True)
         views = [_View(predictor, crop) for predictor, crop in pairs]
         several = len(views) > 1
@@ -95,7 +134,7 @@ class Heatmaps:
             verdict = several and stage == stages[0]
             panels = [views[m].panel(name, stage, verdict) for name, m in columns]
             label = "" if stage is None else f"Stage {stage + 1}"
-            rows.append((label, [first, *panels]))
+            rows.append(Row([first, *panels], label))
         return Sheet(["Photo", *headings], rows)
 
     def _columns(
@@ -148,6 +187,34 @@ class _View:
             caption = self.class_names[int(self.classes[name][stage])]
         grids = self.maps[name][stage]
         return Panel(overlay(self.images, grids)[0], caption)
+
+
+def _reasons_row(reasons: Reasons, crop: Tensor, photo: str) -> Row:
+    """The photo, its evidence, and the most similar training photos of both classes."""
+    predictor, (labels, shares, evidence, window) = reasons.predictor, reasons(crop)
+    first, second = names = [predictor.class_names[label] for label in labels]
+    painted = signed_overlay(crop_to_window(crop[None], window[None])[0], evidence)
+    panels = [
+        Panel(crop, photo),
+        Panel(painted, f"Orange speaks for\n{first}\nBlue speaks for\n{second}"),
+    ]
+    for label, name, colour in zip(labels, names, (ORANGE, BLUE), strict=True):
+        for path in predictor.similar(crop, label, SIMILAR_PHOTOS):
+            with suppress(UserError):  # It may have been damaged since the training.
+                caption = f"Training photo of\n{name}\n{path.name}"
+                panels.append(Panel(_framed(predictor, path, colour), caption))
+    title = f"Why {first} ({shares[0]:.0%}) and not {second} ({shares[1]:.0%})?"
+    return Row(panels, title=title)
+
+
+def _framed(predictor: Predictor, path: Path, colour: Sequence[int]) -> Tensor:
+    """A photo as the model reads it, in a frame of its class's colour."""
+    images = predictor.pixels(path)[None]
+    windows = predictor.model.backbone.windows(images.to(predictor.device)).cpu()
+    pixels, edge = crop_to_window(images, windows)[0], 1 + images.shape[-1] // 50
+    fill = pixels.new_tensor(colour).view(3, 1, 1)
+    # uint8 wraps round, so the photo comes back as it was, and the zeros as `fill`.
+    return F.pad(pixels - fill, [edge] * 4) + fill
 
 
 def _heading(name: str) -> str:

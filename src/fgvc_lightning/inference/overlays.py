@@ -15,6 +15,7 @@ GRAD_CAM = "grad_cam"
 COLOUR_MAP = "turbo"
 MASK_COLOUR = (255, 0, 140)
 OPACITY = 0.5
+ORANGE, BLUE = (255, 110, 0), (0, 120, 255)  # Colour-blind readers tell them apart.
 
 
 class Explanation(NamedTuple):
@@ -104,6 +105,16 @@ def overlay(images: Tensor, grids: Tensor) -> Tensor:
     heat = unit_range(levels[:, 0])
     rgba = torch.from_numpy(colormaps[COLOUR_MAP](heat.numpy(), bytes=True))
     return (grey + OPACITY * (rgba[..., :3].permute(0, 3, 1, 2) - grey)).byte()
+
+
+def signed_overlay(pixels: Tensor, grid: Tensor) -> Tensor:
+    """Paint an `(h, w)` map on uint8 `(3, H, W)` pixels: + is orange, and - blue."""
+    levels = F.interpolate(grid[None, None], pixels.shape[1:], mode="bilinear")[0]
+    levels = (levels / levels.abs().max()).nan_to_num()
+    grey = 50 + 0.8 * pixels.float().mean(0)  # Paler, so that blue shows on black.
+    orange, blue = torch.tensor([ORANGE, BLUE])[..., None, None]
+    colours = torch.where(levels > 0, orange, blue)
+    return (grey + 0.8 * levels.abs() * (colours - grey)).byte()
 
 
 def sample_overlays(model: Classifier, images: Tensor) -> dict[str, Tensor]:
