@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 OUTCOMES = {
     "quick-start": ("quick-start/model.onnx", "test/ece", 0),
     "reading-an-ablation": ("noise-score/table.csv", "Best on validation", 1),
-    "what-the-model-looks-at": ("HERBS/result.json", "on_object", 3),
+    "what-the-model-looks-at": ("HERBS/result.json", "on_object", 4),
 }
 
 
