@@ -28,9 +28,9 @@ CORE = {
 # Part: its revision, and its hash. After an edit, a test gives the new hash. Raise the
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
-    "pixels": (1, "fbcd6468086b"),
-    "backbones": (1, "5b3d70811a9c"),
-    "training": (1, "d33ada0b1c1e"),
+    "pixels": (1, "bf32fa637096"),
+    "backbones": (1, "091634291b2f"),
+    "training": (1, "9a1303885dc6"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "1d3a63101fa1"),
     "sfinet": (1, "302e9c3217d1"),

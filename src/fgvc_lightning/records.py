@@ -38,6 +38,7 @@ class RunRecord(TypedDict, total=False):
     format: int
     method: str  # A class path.
     hub_source: tuple[Any, ...]
+    layout: list[Any]  # The backbone's, which spares a pass when the model loads.
     # From the data that it trained on.
     class_names: list[str]
     preprocessing: dict[str, int]

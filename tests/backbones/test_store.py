@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import pytest
 import torch
 
@@ -8,11 +11,16 @@ from tests.models import photos
 IMAGES = photos(6)[0]
 
 
-def frozen(cache, seed=0, name="test_vit", **options):
+@pytest.fixture(autouse=True)
+def alone(monkeypatch):
+    monkeypatch.setattr(store, "usable_cores", torch.get_num_threads)
+
+
+def frozen(cache, seed=0, name="test_vit", memory=0, **options):
     """A backbone with a store, and a list of the batch sizes that it really ran."""
     torch.manual_seed(seed)
     backbone = Backbone(name, 64, pretrained=False, frozen=True, **options)
-    backbone.remember_in(cache)
+    backbone.remember_in(cache, memory)
     passes, tap = [], backbone.tap
     backbone.tap = lambda model, images: (
         passes.append(len(images)) or tap(model, images)
@@ -112,3 +120,34 @@ def test_other_code_never_reuses_an_entry(tmp_path, monkeypatch):
     backbone(IMAGES)
 
     assert passes == [6]
+
+
+def test_what_overflows_the_disk_stays_in_memory_as_far_as_allowed(
+    tmp_path, monkeypatch
+):
+    frozen(tmp_path)[0](IMAGES[:1])
+    size = entries(tmp_path)[0].stat().st_size
+    monkeypatch.setattr(store, "MAX_BYTES", 2 * size)
+    backbone, passes = frozen(tmp_path, memory=3 * size)
+
+    first, again = backbone(IMAGES), backbone(IMAGES)
+
+    assert passes == [5, 1]
+    torch.testing.assert_close(again, first)
+
+
+def test_two_runs_that_meet_the_same_batch_each_compute_half(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "usable_cores", lambda: 2 * torch.get_num_threads())
+    runs, both_at_work = [frozen(tmp_path) for _ in range(2)], Barrier(2, timeout=30)
+
+    def meet(*_):
+        both_at_work.wait()
+
+    for backbone, _ in runs:
+        backbone.model.patch_embed.register_forward_pre_hook(meet)
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda run: run[0](IMAGES), runs))
+
+    assert [passes for _, passes in runs] == [[3], [3]]
+    torch.testing.assert_close(found, [frozen(None)[0](IMAGES)] * 2)

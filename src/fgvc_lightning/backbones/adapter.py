@@ -18,12 +18,10 @@ from fgvc_lightning.backbones.kernels import share_drop_path_code
 from fgvc_lightning.backbones.loading import TimmModel, create_model
 from fgvc_lightning.backbones.store import StageStore
 from fgvc_lightning.backbones.taps import choose_tap
-from fgvc_lightning.backbones.tracing import Layout, trace
+from fgvc_lightning.backbones.tracing import layouts, trace
 from fgvc_lightning.backbones.zoom import find_windows, tap_zoomed
 from fgvc_lightning.errors import UserError, first_line, require
 
-# Finding a layout takes a real forward pass, and a sweep builds a model a cell.
-_LAYOUTS: dict[tuple[str, int, int, int], Layout] = {}
 # Of activations over all layers. More at a time would overflow the processor's cache.
 _CPU_PART_BYTES = 2**31
 
@@ -107,15 +105,16 @@ class Backbone(nn.Module):
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(statistics[key]).view(-1, 1, 1))
 
-        if self.key not in _LAYOUTS:
+        if self.key not in layouts:
             try:
-                _LAYOUTS[self.key] = trace(self.model, self._grids, image_size)
+                layouts[self.key] = trace(self.model, self._grids, image_size)
             except Exception as error:  # timm checks sizes by bare asserts, if at all.
                 raise UserError(
                     f"backbone {name} does not work at size {zoom or image_size}: "
                     f"{first_line(error)}"
                 ) from error
-        self.shapes, unused, self.activation_bytes = _LAYOUTS[self.key]
+        self.layout = layouts[self.key]
+        self.shapes, unused, self.activation_bytes = self.layout
         if final_norm:
             self._adopt_final_norm(unused)
         self._remove(unused)
@@ -217,7 +216,7 @@ class Backbone(nn.Module):
                 block.to(self.mean.device).train(self.training)
             block.compile(dynamic=False)
 
-    def remember_in(self, cache: Path | None) -> None:
+    def remember_in(self, cache: Path | None, memory: int = 0) -> None:
         """Keep a frozen backbone's stages in this cache folder, or with None stop."""
         shapes = [(shape.tokens, shape.channels) for shape in self.shapes]
         self.store = None
@@ -231,7 +230,7 @@ class Backbone(nn.Module):
             ]
             code = code_version.versions(own, ["backbones"])
             facts = (self.key, code, self.mean.tolist(), self.std.tolist())
-            self.store = StageStore(cache, self.model, repr(facts), shapes)
+            self.store = StageStore(cache, self.model, repr(facts), shapes, memory)
 
     def _stages(self, images: Tensor) -> list[Tensor]:
         if self.store:

@@ -67,7 +67,7 @@ def _linear(layer: nn.Linear, inputs: Tensor, *, gelu: bool = False) -> Tensor:
     if layer not in _packed or _packed[layer][0] != state:
         weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.bfloat16(), 512)
         _packed[layer] = state, weight, layer.bias.bfloat16()
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
+    after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
     return torch.ops.mkldnn._linear_pointwise(
         inputs.bfloat16(), *_packed[layer][1:], *after
     )

@@ -1,7 +1,7 @@
 """Learns a backbone's layout from one forward pass."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +21,20 @@ class Layout(NamedTuple):
     shapes: list[StageShape]
     unused_parameters: set[str]
     activation_bytes: int  # Kept for the backward pass, for one photo in float32.
+
+    def stored(self) -> list[Any]:
+        """As plain values, for a checkpoint."""
+        shapes, unused, size = self
+        return [list(map(list, shapes)), sorted(unused), size]
+
+    @classmethod
+    def from_stored(cls, stored: list[Any]) -> Self:
+        shapes, unused, size = stored
+        return cls([StageShape(*shape) for shape in shapes], set(unused), size)
+
+
+# By `Backbone.key`. Finding one takes a real forward pass.
+layouts: dict[tuple[str, int, int, int], Layout] = {}
 
 
 def trace(

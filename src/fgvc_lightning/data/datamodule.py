@@ -25,6 +25,8 @@ from fgvc_lightning.errors import require
 from fgvc_lightning.machine import usable_cores
 
 MAX_SIZE = 4096
+# Runs without augmentation are short, and do not earn a larger cache of pixels.
+_MOST_PLAIN_BYTES = 5e9
 
 
 class FGVCDataModule(SplitDataset, LightningDataModule):
@@ -201,13 +203,20 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
                 self.keep_unseen(split, self.seen(), self.kind)
             files = [sample.file for sample in self.samples(split)]
             self._check_size(split, len(files))
-            if self.cache_folder is None:
+            if not (cache := self._pixel_cache()):
                 self._memory.recall("decoding", lambda f: load_image(f).mode, files)
                 self._prepared[split] = []
             else:
                 digests = self.digests(split)
-                PixelCache(self.cache_folder, self._resizing).fill(files, digests)
+                cache.fill(files, digests)
                 self._prepared[split] = digests
+
+    def _pixel_cache(self) -> PixelCache | None:
+        if self.cache_folder is None:
+            return None
+        cache = PixelCache(self.cache_folder, self._resizing)
+        size = cache.entry_bytes * sum(map(len, self.given.values()))
+        return cache if self.augment or size <= _MOST_PLAIN_BYTES else None
 
     def _check_size(self, split: str, count: int) -> None:
         if split == "test":
@@ -275,7 +284,7 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
         self._follow_model()
         self.prepare([split])
         samples, digests = self.samples(split), self._prepared[split]
-        cache = self.cache_folder and PixelCache(self.cache_folder, self._resizing)
+        cache = self._pixel_cache()
 
         def resized(index: int) -> Tensor:
             file = samples[index].file
@@ -306,4 +315,4 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
         if device == "cpu" or self.trainer is None:
             return 0  # Workers would only take cores from the model.
         spare = usable_cores() // self.trainer.num_devices - 1
-        return max(0, min(spare, 4 if self.cache_folder else 8))
+        return max(0, min(spare, 4 if self._pixel_cache() else 8))

@@ -63,7 +63,7 @@ def complete_splits(
 
 
 def deal_folds(samples: Sequence[Sample], kind: str, memory: FileHashes) -> list[int]:
-    """Deal each class's photos round the folds, with copies, bursts and groups whole."""
+    """Deal each class round the folds, with copies, bursts and groups kept whole."""
     traits = read_traits(samples, None if kind == "generated" else memory)
     links = chain(*memory.once([traits], lambda: related(traits)))
     first = {i: min(u) for u in connected([*links, *equal(traits, "group")]) for i in u}

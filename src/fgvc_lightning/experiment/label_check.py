@@ -29,7 +29,7 @@ from fgvc_lightning.records import RunConfig
 from fgvc_lightning.training.label_noise import Suspicion, suspect_labels
 from fgvc_lightning.training.probe import stage_means
 
-LISTED_FROM = 0.1
+LISTED_FROM = 0.25
 SHOWN, EXAMPLES, SIDE = 200, 3, 160
 
 

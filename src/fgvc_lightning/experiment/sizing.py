@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import torch
 
 from fgvc_lightning.backbones.kernels import linear
+from fgvc_lightning.backbones.store import MAX_BYTES
 from fgvc_lightning.cache_entries import recall, remember
 from fgvc_lightning.config.recipes import read_preset
 from fgvc_lightning.data.file_hashes import cache_folder, text_digest
@@ -27,9 +29,11 @@ from fgvc_lightning.records import RunConfig, Settings, flatten
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
 _MIXED_EFFICIENCY, _FULL_EFFICIENCY = 0.45, 0.7
+_FROZEN_SPEED_UP = 1.9  # Of `backbones.frozen` over that, in bfloat16 on a CPU.
 # An epoch of the head on a photo takes as long as this much work in a backbone.
 _HEAD_GMAC = 0.625
 _START_SECONDS = 10
+_STAGE_BYTES = (110e3, 660e3)  # The most that a photo stores, without and with a zoom.
 _PLANNED_SHARE = 0.85  # Of the time; the rest is for a wrong estimate.
 _THREAD_SCALING = 0.9  # n threads do the work of n to this power.
 _CLEARLY_FASTER = 1.15  # A smaller gain is noise, and would unsettle the choice.
@@ -113,16 +117,23 @@ def _seconds(sizes: list[Size], config: RunConfig, threads: int) -> list[float]:
     frozen = config["model"]["init_args"]["freeze_backbone"]
     # The backward pass costs two forward ones.
     backward = 0 if frozen else 2
+    packed = frozen and device == "cpu" and precision_of(config).startswith("bf16")
+    forward = training * (_FROZEN_SPEED_UP if packed else 1)
     costs = (
         PhotoSeconds(
-            gmac / training, gmac / scoring, (_HEAD_GMAC + backward * gmac) / training
+            gmac / forward, gmac / scoring, (_HEAD_GMAC + backward * gmac) / training
         )
         for *_, gmac in sizes
     )
     stored = frozen and config["data"]["cache"] and not config["data"]["augment"]
+    room = (MAX_BYTES + psutil.virtual_memory().total / 4) / max(
+        len(data.samples("train")), 1
+    )
+    fits = (_STAGE_BYTES[bool(size.zoom)] <= room for size in sizes)
     return [
-        _START_SECONDS + sum(run_seconds(config, data, cost, stored=stored, test=False))
-        for cost in costs
+        _START_SECONDS
+        + sum(run_seconds(config, data, cost, stored=stored and fit, test=False))
+        for cost, fit in zip(costs, fits, strict=True)
     ]
 
 

@@ -77,6 +77,7 @@ class Predictor:
         use_fast_kernels(self.model)
         if precision != "auto":
             self.model.record.pop("drafts", None)
+        self._compared = torch.empty(0, dtype=torch.uint8), torch.empty(0)
         self.class_names = self.model.class_names
         size = self.model.backbone.image_size
         self.preprocessing: dict[str, int] = {
@@ -122,9 +123,11 @@ class Predictor:
         """A class's training photos that are most like this crop, if still on disk."""
         if not (examples := self.model.record.get("examples")):
             return []
+        if not torch.equal(self._compared[0], pixels):  # It is asked for two classes.
+            self._compared = pixels.clone(), self._answers(pixels[None])[1]
         rows = (examples["labels"] == label).nonzero()[:, 0]
         candidates = examples["features"][rows].float()
-        distances = (candidates - self._answers(pixels[None])[1]).norm(dim=1)
+        distances = (candidates - self._compared[1]).norm(dim=1)
         files = (Path(examples["files"][row]) for row in rows[distances.argsort()])
         return list(islice(filter(os.path.isfile, files), count))
 

@@ -21,7 +21,7 @@ from fgvc_lightning.training.checkpoint import (
 OWNER = "export"
 _RECORD = (
     *("format", "method", "code", "class_names", "preprocessing", "kind"),
-    *("probed", "probe", "familiarity", "drafts"),
+    *("probed", "probe", "familiarity", "drafts", "layout"),
 )
 _PARTS = {
     "data": ("kind", "counts", "train_fingerprint"),

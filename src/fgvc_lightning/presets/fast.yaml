@@ -16,13 +16,14 @@ trainer: {max_epochs: 4, accumulate_grad_batches: 1}
 # Unless the user names a backbone, size or zoom, the last row that fits is used.
 minutes: 10
 sizes:
-  # backbone, image_size, resize_size, zoom, finest_stride, GMAC a photo
-  - [vit_small_patch14_reg4_dinov2.lvd142m, 112, 144, 0, 28, 1.5]
-  - [vit_small_patch14_reg4_dinov2.lvd142m, 168, 216, 0, 28, 3.4]
-  - [vit_small_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 8.5]
+  # backbone, image_size, resize_size, zoom, finest_stride, cost. The cost is the GMAC a
+  # photo, raised for narrow layers and for long attention, which both run slower.
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 112, 144, 0, 28, 2.2]
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 168, 216, 0, 28, 5]
+  - [vit_small_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 12]
   - [vit_base_patch14_reg4_dinov2.lvd142m, 252, 252, 168, 42, 22]
   - [vit_base_patch14_reg4_dinov2.lvd142m, 336, 336, 224, 42, 33]
-  - [vit_base_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 66]
-  - [vit_base_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 118]
-  - [vit_large_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 226]
-  - [vit_large_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 399]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 72]
+  - [vit_base_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 145]
+  - [vit_large_patch14_reg4_dinov2.lvd142m, 504, 504, 336, 63, 235]
+  - [vit_large_patch14_reg4_dinov2.lvd142m, 672, 672, 448, 84, 450]

@@ -66,7 +66,7 @@ def _drafts(model: Any) -> list[tuple[Draft, float, float]]:
     margins = model.record.get("drafts")
     if margins is None or model.device.type != "cpu":
         return []
-    half = [(Draft(True, HAS_BFLOAT16), *margins)] if margins else []
+    half = [(Draft(True, HAS_BFLOAT16), margins[0], margins[1])] if margins else []
     return half + ([(Draft(bfloat16=True), _BFLOAT16_LEAD, 0)] if HAS_BFLOAT16 else [])
 
 

@@ -1,7 +1,7 @@
 """Writes checkpoints whole, and reads them without running their code."""
 
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -11,8 +11,10 @@ import pytorch_lightning
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.plugins import TorchCheckpointIO
+from torch.overrides import TorchFunctionMode
 
 from fgvc_lightning.backbones.names import Source, hub_sources
+from fgvc_lightning.backbones.tracing import Layout, layouts
 from fgvc_lightning.errors import UserError, require
 from fgvc_lightning.files import replacing, require_sound_zip
 from fgvc_lightning.records import ENTRY_POINTS, RunRecord
@@ -37,6 +39,21 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 if isinstance(error.__context__, OSError | KeyboardInterrupt):
                     raise error.__context__ from None
                 raise
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing a large model's weights takes seconds, only for a file to replace them."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        tensor = args[0] if args else kwargs.get("tensor")
+        if isinstance(tensor, torch.nn.Parameter) and getattr(
+            function, "__name__", ""
+        ).endswith(("uniform_", "normal_", "erfinv_")):
+            return tensor
+        return function(*args, **kwargs)
 
 
 def class_path(cls: type) -> str:
@@ -103,7 +120,12 @@ def restore(
         hub_sources[stored["backbone"]] = Source(*source)
     same = settings["backbone"] == stored["backbone"]
     unloaded = {"pretrained": False, "weights": None} if same else {}
-    model = _method(record, base, path)(**settings | unloaded)
+    if layout := record.get("layout"):
+        key, *found = layout
+        layouts.setdefault((stored["backbone"], *key), Layout.from_stored(found))
+    method = _method(record, base, path)
+    with _WithoutRandomWeights() if strict else nullcontext():
+        model = method(**settings | unloaded)
     model.hparams.update(settings)
     model.on_load_checkpoint(checkpoint)
     try:

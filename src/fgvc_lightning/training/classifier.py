@@ -185,6 +185,7 @@ class Classifier(LightningModule):
         return default_callbacks(self.options)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.record["layout"] = [self.backbone.key[1:], *self.backbone.layout.stored()]
         checkpoint[checkpoints.RECORD] = self.record
         checkpoint["state_dict"]["calibration"] = self.calibration  # Never an average.
 

@@ -1,7 +1,7 @@
 """How much a photo is like the training photos of some class.
 
-It is the Mahalanobis distance to the nearest class, mostly along the directions in which
-classes differ. Pose and background lie in the others, which count for little.
+It is the Mahalanobis distance to the nearest class, mostly along the directions in
+which classes differ. Pose and background lie in the others, which count for little.
 B: batch, P: photos, C: channels, N: classes.
 """
 

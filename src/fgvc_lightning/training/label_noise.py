@@ -6,6 +6,7 @@ P: photos, C: channels.
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fgvc_lightning.training.calibration import fit_temperature
@@ -34,25 +35,24 @@ def suspect_labels(features: Tensor, labels: Tensor, folds: Tensor) -> Suspicion
 def _judge(
     features: Tensor, labels: Tensor, folds: Tensor, usable: Tensor | None
 ) -> Suspicion:
-    suggested, leads = labels.clone(), torch.full(labels.shape, -torch.inf)
+    suggested, own = labels.clone(), torch.full(labels.shape, torch.nan)
+    rival = own.clone()
     for fitted, judged in each_fold(labels, folds, usable):
         classes = fit_classes(features[fitted], labels[fitted])
         present = labels[fitted].unique()
         for part in judged.split(_PHOTOS_AT_ONCE):
             squares = distances(classes, features[part])
-            # Heavy tails: a photo that is far from every class says little for any.
-            logits = -(squares + squares.amin(1).median()).log()
-            own = torch.searchsorted(present, labels[part])[:, None]
-            rivals = logits.scatter(1, own, -torch.inf).topk(1)
-            suggested[part] = present[rivals.indices[:, 0]]
-            leads[part] = (rivals.values - logits.gather(1, own))[:, 0]
-    return Suspicion(suggested, leads * _sharpness(leads[leads.isfinite()]))
-
-
-def _sharpness(leads: Tensor) -> float:
-    """The factor that makes leads into calibrated log odds."""
-    if not len(leads):
-        return 1.0
-    scale = float(leads.abs().mean()) + 1e-9
-    pairs = torch.stack([torch.zeros_like(leads), leads / scale], 1)
-    return 1 / scale / fit_temperature(pairs, torch.zeros(len(leads), dtype=torch.long))
+            columns = torch.searchsorted(present, labels[part])[:, None]
+            own[part] = squares.gather(1, columns)[:, 0]
+            rival[part], nearest = squares.scatter(1, columns, torch.inf).min(1)
+            suggested[part] = present[nearest]
+    judges = own.isfinite() & (folds >= 0)
+    if not judges.any():
+        return Suspicion(suggested, torch.full_like(own, -torch.inf))
+    # Heavy tails: a photo that is far from every class says little for any.
+    typical = own.minimum(rival)[judges].median()
+    leads = ((own + typical) / (rival + typical)).log()
+    leads /= leads[judges].abs().mean() + 1e-9
+    pairs = F.pad(leads[judges, None], (1, 0))
+    leads /= fit_temperature(pairs, torch.zeros(len(pairs), dtype=torch.long))
+    return Suspicion(suggested, leads.where(own.isfinite(), -torch.inf))

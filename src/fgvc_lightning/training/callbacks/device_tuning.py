@@ -6,6 +6,7 @@ from pytorch_lightning import Callback
 
 from fgvc_lightning.backbones.kernels import use_fast_kernels
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.machine import usable_cores
 from fgvc_lightning.training.batchnorm import share_batch_statistics
 
 
@@ -17,7 +18,10 @@ class DeviceTuning(Callback):
         backbone, options = model.backbone, model.options
         use_fast_kernels(model)
         if stores_stages(model, data, device.type):
-            backbone.remember_in(data.cache_folder)
+            # Only later epochs on the same crops would read what stays in memory.
+            repeats = stage == "fit" and not data.augment
+            memory = stage_memory() // trainer.num_devices if repeats else 0
+            backbone.remember_in(data.cache_folder, memory)
         if stage != "fit":
             return
         if options.compile:
@@ -43,6 +47,12 @@ def stores_stages(model: Any, data: object, device_type: str) -> bool:
         return False
     # A GPU may be quicker than the disk, unless every epoch repeats the crops.
     return (device_type == "cpu" or not data.augment) and not model.targets.mixes
+
+
+def stage_memory() -> int:
+    """Bytes for the stages that overflow the disk: half of this run's share."""
+    share = min(1, torch.get_num_threads() / usable_cores())
+    return int(share * psutil.virtual_memory().available / 2)
 
 
 def free_bytes(device: torch.device, processes: int) -> int:
