@@ -8,10 +8,11 @@ import torch.nn.functional as F
 
 from fgvc_lightning import HERBS, Backbone, Baseline, SFINet
 from fgvc_lightning.backbones import kernels
+from fgvc_lightning.backbones.attention import attention
 from fgvc_lightning.errors import UserError
 from tests.models import assert_same_step, photos, shaken, small, with_fast_kernels
 
-BACKBONES = [("swin_narrow", 100), ("test_vit", 80), ("test_convnext", 70)]
+BACKBONES = [("swin_narrow", 112), ("test_vit", 80), ("test_convnext", 70)]
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +66,7 @@ def test_unfused_attention_equals_fused():
     inputs = [torch.randn(2, 3, 20, 8, requires_grad=True) for _ in range(3)]
 
     with torch.autocast("cpu", torch.bfloat16):
-        found = kernels.attention(*inputs).float()
+        found = attention(*inputs).float()
     expected = F.scaled_dot_product_attention(*inputs)
 
     torch.testing.assert_close(

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import Attention, DropPath
-from timm.models.swin_transformer import WindowAttention
+from timm.models.swin_transformer import SwinTransformerStage
 from torch import Tensor, nn
 
+from fgvc_lightning.backbones.attention import faster_unfused
+from fgvc_lightning.backbones.swin import use_fast_swin
 from fgvc_lightning.machine import cpu_facts
 
 # torch sends float32 products to MKL, which on AMD is half as fast as oneDNN.
@@ -17,18 +19,15 @@ _MKL_IS_SLOW = torch.backends.mkldnn.is_available() and "AMD" in cpu_facts().get
     "vendor_id", ""
 )
 _WORTH_A_CONVOLUTION = 2**24  # Multiplications; below, setting one up costs more.
-_MAX_UNFUSED_TOKENS = 4096  # Unfused attention holds tokens × tokens scores a head.
 
 
 def use_fast_kernels(model: nn.Module) -> None:
     """Swap the layers of `model` in place. They keep their weights, on any device."""
-    faster = {
-        nn.Linear: _Linear,
-        Attention: _Attention,
-        WindowAttention: _WindowAttention,
-    }
+    faster = {nn.Linear: _Linear, Attention: _Attention}
     for layer in model.modules():
         layer.__class__ = faster.get(type(layer), type(layer))
+        if isinstance(layer, SwinTransformerStage):
+            use_fast_swin(layer)
 
 
 @contextmanager
@@ -69,31 +68,6 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
-) -> Tensor:
-    """Attention on `(B, heads, S, D)`. A `(W, heads, S, S)` bias repeats along B."""
-    # On a CPU the fused kernel has no gradient for a bias.
-    learns_bias = bias is not None and bias.requires_grad and bias.is_cpu
-    if not (learns_bias or _faster_unfused(query)):
-        if bias is not None and len(bias) > 1:
-            bias = bias.repeat(query.shape[0] // len(bias), 1, 1, 1)
-        return F.scaled_dot_product_attention(query, key, value, bias)
-    scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    if bias is not None:
-        scores = (scores.unflatten(0, (-1, len(bias))) + bias).flatten(0, 1)
-    return scores.softmax(-1) @ value
-
-
-def _faster_unfused(tokens: Tensor) -> bool:
-    """In bfloat16 on a CPU, two plain products take half the fused kernel's time."""
-    return (
-        tokens.is_cpu
-        and torch.is_autocast_enabled("cpu")
-        and tokens.shape[-2] <= _MAX_UNFUSED_TOKENS
-    )
-
-
 class _DropPath(nn.Module):
     keep: Tensor
 
@@ -115,21 +89,5 @@ class _Linear(nn.Linear):
 
 class _Attention(Attention):
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        self.fused_attn = not _faster_unfused(x)  # type: ignore[misc]
+        self.fused_attn = not faster_unfused(x)  # type: ignore[misc]
         return super().forward(x, *args, **kwargs)
-
-
-class _WindowAttention(WindowAttention):
-    """timm's is never fused, and its float32 bias turns the scores into float32."""
-
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        heads = self.qkv(x).unflatten(-1, (3, self.num_heads, -1))
-        query, key, value = heads.permute(2, 0, 3, 1, 4)
-        # The gradient of `index_select` is several times cheaper than of indexing.
-        table = self.relative_position_bias_table.T.contiguous()
-        positions = self.get_buffer("relative_position_index")
-        bias = table.index_select(1, positions.flatten()).to(query.dtype)
-        bias = bias.view(1, -1, *positions.shape)
-        if mask is not None:
-            bias = bias + mask[:, None].to(query.dtype)
-        return self.proj(attention(query, key, value, bias).transpose(1, 2).flatten(2))

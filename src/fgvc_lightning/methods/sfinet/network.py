@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fgvc_lightning.backbones.kernels import attention, linear
+from fgvc_lightning.backbones.attention import attention
+from fgvc_lightning.backbones.kernels import linear
 from fgvc_lightning.backbones.tokens import RandomScores, fixed_scores, take_tokens
 from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.errors import require
