@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fgvc_lightning.backbones.kernels import linear
 from fgvc_lightning.backbones.tokens import take_tokens
+from fgvc_lightning.methods.herbs.resampling import Resampler
 
 
 @dataclass(frozen=True)
@@ -40,31 +41,14 @@ class Deferred:
     def at(self, positions: Tensor) -> Tensor:
         return self.last(take_tokens(self.features, positions))
 
-    def resampled(self, resample: nn.Module) -> Tensor:
-        gain, offset = _gain_and_offset(resample, self.features)
-        mixed = linear(resample(self.features) - offset, self.last.weight)
-        return mixed + (gain * self.last.bias + offset).to(mixed.dtype)
-
 
 @dataclass(frozen=True)
 class DeferredSum:
     """The tokens `own + resample(deeper)`, without computing them."""
 
     own: Deferred
-    resample: nn.Module
+    resample: Resampler
     deeper: Tensor  # (B, S', D), with fewer tokens
 
     def through(self, layer: nn.Linear) -> Tensor:
-        _, offset = _gain_and_offset(self.resample, self.deeper)
-        resampled = self.resample(linear(self.deeper, layer.weight))
-        # The offset belongs before the layer, and was added after it.
-        correction = offset * (layer.weight.sum(1) - 1).to(offset.dtype)
-        return self.own.through(layer) + resampled + correction
-
-
-def _gain_and_offset(resample: nn.Module, like: Tensor) -> tuple[Tensor, Tensor]:
-    """What an affine map over tokens multiplies a constant by, and what it adds."""
-    constants = like.new_zeros(1, like.shape[1], 2)
-    constants[..., 1] = 1
-    offset, total = resample(constants).split(1, -1)
-    return total - offset, offset
+        return self.own.through(layer) + self.resample.before(layer.weight, self.deeper)

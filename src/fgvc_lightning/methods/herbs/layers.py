@@ -1,15 +1,11 @@
 """HERBS's parts. B: batch, S: tokens, C: channels, N: classes, D: head width."""
 
-from typing import Literal
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
-
-Resampling = Literal["learned", "interpolate"]
+from fgvc_lightning.methods.herbs.resampling import Interpolation, TokenLinear
 
 # The released code's 480 // 64, kept at every input size.
 GRAPH_NODES = 7
@@ -25,38 +21,11 @@ class Projection(nn.Module):
         self.output = nn.Linear(channels, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.output(self.hidden(tokens).relu_())
+        # The layer returns a view; changed in place, its gradient is copied twice.
+        return self.output(self.hidden(tokens).relu())
 
     def deferred(self, tokens: Computed | DeferredSum) -> Deferred:
-        return Deferred(tokens.through(self.hidden).relu_(), self.output)
-
-
-class TokenLinear(nn.Linear):
-    """A linear map over the token axis: `(B, S, D)` to `(B, S', D)`."""
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        weight = self.weight.expand(tokens.shape[0], -1, -1)
-        return torch.baddbmm(self.bias[:, None], weight, tokens)
-
-
-class Interpolation(nn.Module):
-    """Bilinear resampling of tokens from one stage's grid to another's."""
-
-    def __init__(self, source: StageShape, target: StageShape) -> None:
-        super().__init__()
-        self.source, self.target = source[:2], target[:2]
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        if self.source == self.target:
-            return tokens
-        grid = tokens.unflatten(1, self.source).permute(0, 3, 1, 2)
-        return F.interpolate(grid, self.target, mode="bilinear").flatten(2).mT
-
-
-def resampler(source: StageShape, target: StageShape, kind: Resampling) -> nn.Module:
-    if kind == "learned":
-        return TokenLinear(source.tokens, target.tokens)
-    return Interpolation(source, target)
+        return Deferred(tokens.through(self.hidden).relu(), self.output)
 
 
 class TokenClassifier(nn.Module):
@@ -80,7 +49,7 @@ class TokenClassifier(nn.Module):
         hidden = tokens.through(self.hidden)
         normalised = self.norm(hidden.flatten(0, 1)).relu_()
         logits = self.output(normalised).unflatten(0, hidden.shape[:2])
-        return logits.to(self.output.weight.dtype)
+        return _widened(logits)
 
 
 class Shortcut(nn.Module):
@@ -97,7 +66,7 @@ class Shortcut(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return `(B, N)` logits, and `(B, S, N)` class maps on each stage's grid."""
         # Below zero, as the dropped loss wants them; no softmax changes.
-        maps = self.layer(tokens).to(self.layer.weight.dtype).log_softmax(-1)
+        maps = _widened(self.layer(tokens)).log_softmax(-1)
         return maps.mean(1), [resample(maps) for resample in self.to_stages]
 
 
@@ -131,4 +100,8 @@ class Combiner(nn.Module):
         affinity = (query[:, :, None] - key[:, None, :]).tanh()
         mixed = self.message(nodes).mT @ (self.adjacency + self.alpha * affinity)
         pooled = self.to_one(self.norm(mixed)).squeeze(-1)  # (B, D)
-        return self.output(self.dropout(pooled)).to(self.output.weight.dtype)
+        return _widened(self.output(self.dropout(pooled)))
+
+
+def _widened(logits: Tensor) -> Tensor:
+    return logits.float() if logits.element_size() < 4 else logits

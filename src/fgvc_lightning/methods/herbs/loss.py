@@ -5,8 +5,6 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from fgvc_lightning.backbones.tokens import position_mask
-
 
 def layer_loss(class_maps: Tensor, labels: Tensor) -> Tensor:
     """Eqs. (7)-(8): cross-entropy on the mean of `(B, S, N)` class maps."""
@@ -22,7 +20,7 @@ def dropped_loss(
         error = class_maps.tanh() + 1
     else:
         error = class_maps.softmax(-1) - 1 / classes
-    by_token = error.square().mean(-1).masked_fill(position_mask(selected, tokens), 0)
+    by_token = error.square().mean(-1).scatter(1, selected, 0.0)
     return by_token.sum() / max(1, batch * (tokens - selected.shape[1]))
 
 

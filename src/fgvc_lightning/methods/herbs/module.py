@@ -12,13 +12,13 @@ from fgvc_lightning.backbones.tokens import class_map, position_mask
 from fgvc_lightning.errors import require
 from fgvc_lightning.methods.herbs import loss
 from fgvc_lightning.methods.herbs.functional import Selector, join_heads
-from fgvc_lightning.methods.herbs.layers import Interpolation, Resampling
 from fgvc_lightning.methods.herbs.network import (
     STRUCTURES,
     HERBSHead,
     Output,
     StructureName,
 )
+from fgvc_lightning.methods.herbs.resampling import Interpolation, Resampling
 from fgvc_lightning.training.classifier import Classifier
 from fgvc_lightning.training.scores import OUTPUT
 

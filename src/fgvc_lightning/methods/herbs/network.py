@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
+from fgvc_lightning.backbones.casts import cast_weights, lend
 from fgvc_lightning.backbones.tokens import RandomScores, fixed_scores
 from fgvc_lightning.backbones.tracing import StageShape
 from fgvc_lightning.methods.herbs.folding import Computed, Deferred, DeferredSum
@@ -19,11 +20,10 @@ from fgvc_lightning.methods.herbs.functional import (
 from fgvc_lightning.methods.herbs.layers import (
     Combiner,
     Projection,
-    Resampling,
     Shortcut,
     TokenClassifier,
-    resampler,
 )
+from fgvc_lightning.methods.herbs.resampling import Resampler, Resampling, resampler
 
 StructureName = Literal[
     "full",
@@ -139,6 +139,11 @@ class HERBSHead(nn.Module):
                 module.output.weight *= 0.1
 
     def forward(self, stages: list[Tensor]) -> Output:
+        layers = (layer for layer in self.modules() if isinstance(layer, nn.Linear))
+        with lend(cast_weights(layers, stages[0])):
+            return self._classify(stages)
+
+    def _classify(self, stages: list[Tensor]) -> Output:
         down, up = (self._fuse if self.structure.paths else self._project)(stages)
         students = {int(i): layer(down[int(i)]) for i, layer in self.students.items()}
         teachers = {int(i): layer(up[int(i)]) for i, layer in self.teachers.items()}
@@ -164,11 +169,12 @@ class HERBSHead(nn.Module):
         for i in reversed(later[:-1]):
             down[i] = down[i] + self.upsample[i](down[i + 1])
         own = cast(Projection, self.top_down["0"]).deferred(Computed(stages[0]))
-        first_down = DeferredSum(own, self.upsample[0], down[1])
+        first_down = DeferredSum(own, cast(Resampler, self.upsample[0]), down[1])
 
         first_up = cast(Projection, self.bottom_up[0]).deferred(first_down)
         up = {i: self.bottom_up[i](down[i]) for i in later}
-        up[1] = up[1] + first_up.resampled(self.downsample[0])
+        downsample = cast(Resampler, self.downsample[0])
+        up[1] = up[1] + downsample.after(first_up.last, first_up.features)
         for i in later[1:]:
             up[i] = up[i] + self.downsample[i - 1](up[i - 1])
         return (
