@@ -1,6 +1,8 @@
 """Times a training step beside a literal version of the same network.
 
 The literal version is `tests/reference/` on timm's own layers and a plain optimiser.
+"Operations" are the calls that reach torch's dispatcher in one step, below autocast and
+autograd, less views and bare allocations. On a GPU each launches about one kernel.
 """
 
 import statistics
@@ -9,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import CLASSES, SIZES, Size, in_fresh_process, show, size_parser
@@ -25,11 +28,24 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 STEPS, SECONDS = 3, 3.0
 
 
+class Operations(TorchDispatchMode):
+    working = with_views = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.namespace == "aten":
+            name = operation.name()
+            idle = operation.is_view or "empty" in name or "_unsafe_view" in name
+            self.working += not idle
+            self.with_views += 1
+        return operation(*args, **(kwargs or {}))
+
+
 class Step(NamedTuple):
     seconds: float
     peak_gb: float
     # Counted only in the literal version; a step is three times it.
     forward_gmac: float
+    operations: dict[str, int]  # Counted only in the tuned version.
 
 
 def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Step:
@@ -76,7 +92,16 @@ def measure(method: str, size: Size, precision: str, path: str = "tuned") -> Ste
     peak = (
         torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak_memory_bytes()
     )
-    return Step(statistics.median(seconds), peak / 1e9, counter.get_total_flops() / 2e9)
+    issued = Operations()
+    if path == "tuned":
+        with issued:
+            step(nullcontext())
+    return Step(
+        statistics.median(seconds),
+        peak / 1e9,
+        counter.get_total_flops() / 2e9,
+        {"operations": issued.working, "with views": issued.with_views},
+    )
 
 
 def compare(method: str, size: Size, alone: Step, rate: float, compiled: bool) -> dict:
@@ -98,6 +123,7 @@ def compare(method: str, size: Size, alone: Step, rate: float, compiled: bool) -
         "% of matrix rate": 300 * literal.forward_gmac / tuned.seconds / rate,
         "literal GB": literal.peak_gb,
         "default GB": tuned.peak_gb,
+        **tuned.operations,
     }
     if compiled and method == "HERBS":
         step = in_fresh_process(measure, method, size, default, "compiled")
