@@ -79,9 +79,10 @@ class Sweep:
         ownership.claim(ownership.REPORT, [folder / "report.html"])
         cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
         met: set[tuple[str, str]] = set()
-        for number, (cell, run) in enumerate(cells.items()):
-            # Of a large table: each value at least once, and an even sample of cells.
-            if number % (len(cells) // MAX_CHECKED + 1) and met >= run.at.items():
+        # Of a large table: an even sample of cells, and then each value that it missed.
+        sample = dict(list(cells.items())[:: len(cells) // MAX_CHECKED + 1])
+        for cell, run in (sample | cells).items():
+            if cell not in sample and met >= run.at.items():
                 continue
             met |= run.at.items()
             try:
