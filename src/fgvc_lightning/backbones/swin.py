@@ -74,13 +74,31 @@ class _Block(SwinTransformerBlock):
         key = (x.shape[:3], x.device, dtype, self.window_size, self.shift_size)
         known = vars(self).get("layout")
         if known is None or known[0] != key:
-            (down, right), (rows, columns) = self.shift_size, self.window_size
+            down, right = self.shift_size
             grid = torch.arange(x.shape[:3].numel(), device=x.device).view(x.shape[:3])
-            grid = grid.roll((-down, -right), (1, 2))
-            order = grid.unfold(1, rows, rows).unfold(2, columns, columns).flatten()
+            order = self._windows(grid.roll((-down, -right), (1, 2))).flatten()
             mask = self.get_attn_mask(x[:1].to(dtype))
             known = vars(self)["layout"] = key, (order, order.argsort(), mask)
         return known[1]
+
+    def get_attn_mask(
+        self, x: Tensor | None = None, *args: Any, **kwargs: Any
+    ) -> Tensor | None:
+        """Part what the shift wrapped round. On a CPU, timm's can fail to compile."""
+        if x is None or not any(self.shift_size):
+            return super().get_attn_mask(x, *args, **kwargs)
+        below, beside = (
+            torch.arange(side, device=x.device) >= side - shift
+            for side, shift in zip(x.shape[1:3], self.shift_size, strict=True)
+        )
+        part = self._windows((2 * below[:, None] + beside)[None])
+        return -100 * (part[:, :, None] != part[:, None]).to(x.dtype)
+
+    def _windows(self, grid: Tensor) -> Tensor:
+        """`(B, H, W)` to `(B × windows, S)`."""
+        rows, columns = self.window_size
+        cut = grid.unflatten(2, (-1, columns)).unflatten(1, (-1, rows)).transpose(2, 3)
+        return cut.reshape(-1, self.window_area)
 
 
 class _WindowAttention(WindowAttention):
