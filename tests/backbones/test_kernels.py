@@ -76,6 +76,15 @@ def test_unfused_attention_equals_fused():
     )
 
 
+def test_tuning_leaves_the_buffers_that_weight_averaging_pairs():
+    model = small(Baseline, "swin_narrow")
+    fast = with_fast_kernels(model)
+
+    fast.backbone.compile_blocks()
+
+    assert list(dict(fast.named_buffers())) == list(dict(model.named_buffers()))
+
+
 def test_a_backbone_without_blocks_refuses_to_compile():
     with pytest.raises(UserError, match=r"model\.compile: tiny_resnet"):
         small(Baseline).backbone.compile_blocks()

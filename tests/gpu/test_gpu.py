@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(not CARDS, reason="there is no CUDA GPU")
 
 OPTIONS = [*QUICK, f"--trainer.accelerator={DEVICE}"]
 HALVES = {"16-mixed": torch.float16, "bf16-mixed": torch.bfloat16}
-BACKBONES = [("tiny_resnet", 64), ("swin_narrow", 100), ("test_vit", 80)]
+BACKBONES = [("tiny_resnet", 64), ("swin_narrow", 112), ("test_vit", 80)]
 
 
 @pytest.fixture(params=HALVES)
@@ -74,6 +74,14 @@ def test_16_bit_losses_are_close_to_float32(method, temperature, precision):
         mixed = model.loss_terms(model.backbone(images), labels)
 
     torch.testing.assert_close(mixed, full, rtol=0.05, atol=1e-6)
+
+
+def test_swins_16_bit_step_is_close_to_float32(precision):
+    plain = shaken(small(Baseline, "swin_narrow", 224)).eval()
+
+    assert_same_step(
+        on_device(plain), plain, *photos(3, 224), tolerance=0.05, half=HALVES[precision]
+    )
 
 
 def test_compiled_blocks_give_the_plain_step(exact_convolutions):

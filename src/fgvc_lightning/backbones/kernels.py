@@ -69,11 +69,14 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 class _DropPath(nn.Module):
-    keep: Tensor
-
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.register_buffer("keep", torch.tensor(1 - rate), persistent=False)
+        # Not a buffer: weight averaging pairs those by position with an earlier copy's.
+        self.keep = torch.tensor(1 - rate)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> nn.Module:
+        self.keep = fn(self.keep)
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
