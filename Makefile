@@ -4,17 +4,21 @@ PYTHON ?= python3
 VENV ?= .venv
 # Where torch comes from, such as https://download.pytorch.org/whl/cu126.
 TORCH_INDEX ?=
+# A folder from `make wheels`, to install from without a network.
+WHEELS ?=
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install $(if $(WHEELS),--no-index --find-links '$(WHEELS)')
 
 # Through the environment, so that the shell never reads a path as code.
 export FGVC_SWEEP_DATA := $(value DATA)
 unexport DATA
 
-.PHONY: help install test test-oldest check format bench gpu-check
+.PHONY: help install wheels test test-oldest check format bench gpu-check
 
 help:
 	@echo "make sweep-NAME   fill a table: $(basename $(notdir $(wildcard sweeps/*.yaml))), or all"
 	@echo "make install      create .venv, with .venv/bin/fgvc"
+	@echo "make wheels       download what a machine without a network needs"
 	@echo "make test         run the tests"
 	@echo "make test-oldest  run them with the oldest versions that setup.cfg allows"
 	@echo "make check        run the linters and the type checker"
@@ -26,6 +30,9 @@ sweep-%: $(VENV)/installed
 	@$(BIN)/fgvc sweep $* $(if $(value DATA),--data.root "$$FGVC_SWEEP_DATA") $(if $(PRESET),--preset $(PRESET)) $(ARGS)
 
 install: $(VENV)/installed
+
+wheels:
+	$(PYTHON) -m pip download --dest '$(or $(WHEELS),wheels)' . pytest setuptools
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
@@ -53,9 +60,10 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.predict $(ARGS)
 	$(BIN)/python -m benchmarks.commands $(ARGS)
 
-gpu-check: $(VENV)/installed-dev
+gpu-check: $(VENV)/installed
 	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA GPU')"
-	$(BIN)/pytest tests/gpu
+	$(INSTALL) --quiet pytest
+	$(BIN)/python -m pytest tests/gpu
 	$(BIN)/python -m benchmarks.step --sizes small large --batch 8 --compile
 
 $(BIN)/python:
@@ -63,9 +71,9 @@ $(BIN)/python:
 	$(if $(TORCH_INDEX),$(BIN)/python -m pip install --index-url '$(TORCH_INDEX)' torch torchvision)
 
 $(VENV)/installed: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/installed-dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/installed
