@@ -29,11 +29,11 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "bf32fa637096"),
-    "backbones": (1, "091634291b2f"),
-    "training": (1, "9a1303885dc6"),
+    "backbones": (1, "97c8915d28ec"),
+    "training": (1, "a4e01d2d17a9"),
     "baseline": (1, "4b2e66e808ee"),
-    "herbs": (1, "1d3a63101fa1"),
-    "sfinet": (1, "302e9c3217d1"),
+    "herbs": (1, "6297ecc1cfa6"),
+    "sfinet": (1, "4eccc55817d7"),
 }
 
 

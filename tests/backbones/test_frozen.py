@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from timm.layers import LayerScale
 
 from fgvc_lightning.backbones import frozen
 from fgvc_lightning.backbones.adapter import Backbone, Draft
@@ -14,6 +15,9 @@ IMAGES = photos(5)[0]
 def build(seed=0):
     torch.manual_seed(seed)
     backbone = Backbone("test_vit", 64, pretrained=False, frozen=True, zoom=64)
+    for block in backbone.model.blocks:  # As in DINOv2.
+        block.ls1, block.ls2 = LayerScale(64), LayerScale(64)
+    frozen.use_frozen_blocks(backbone.requires_grad_(False).eval())
     for name, parameter in backbone.named_parameters():
         if name.endswith(("gamma", "bias")):  # They start at next to nothing.
             parameter.uniform_(0.2, 1)

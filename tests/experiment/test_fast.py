@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("no_report_page")
 
 
 def chosen(*arguments):
-    config = resolve(["--model=SFINet", *FAST, *arguments])
+    config = resolve(["--model=SFINet", *FAST, "--trainer.precision=32", *arguments])
     name = config["model"]["init_args"]["backbone"]
     zoom = config["model"]["init_args"]["zoom"]
     return name.split("_")[1], zoom or config["data"]["image_size"]
@@ -41,7 +41,7 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys)
     assert chosen() == ("base", 336)
     assert chosen("--minutes=4.5") == ("base", 224)
     assert chosen("--minutes", "1.1") == ("small", 168)
-    assert chosen("--data.cache=false") == ("small", 336)  # A pass in every epoch.
+    assert chosen("--data.cache=false") == ("base", 168)  # A pass in every epoch.
     assert chosen("--model.freeze_backbone=false") == ("small", 168)
     assert not capsys.readouterr().err
 

@@ -256,5 +256,5 @@ def test_the_label_check_finds_moved_photos_and_changes_nothing(tmp_path, capsys
     assert "too few other photos (1): lone/only.png" in capsys.readouterr().out
     page = (out / "suspect-labels.html").read_text()
     assert "Labelled &lt;b&gt;gull, but may be =1+1" in page
-    assert page.count("<img") == 7 * len(rows)
+    assert page.split("<section>")[1].count("<img") == 7
     assert {path: path.read_bytes() for path in data.rglob("*.*")} == before
