@@ -46,7 +46,7 @@ def test_more_time_or_a_faster_machine_gives_a_larger_model(monkeypatch, capsys)
     assert not capsys.readouterr().err
 
     assert chosen("--minutes=0.1") == ("small", 112)
-    assert "even the smallest model needs about 0.5 minutes" in capsys.readouterr().err
+    assert "even the smallest model needs about 0.6 minutes" in capsys.readouterr().err
 
     monkeypatch.setattr(sizing, "_usable_rate", lambda *_: 10_000.0)
     assert chosen() == ("large", 448)

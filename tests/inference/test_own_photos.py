@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from pytorch_lightning import Trainer
 
 from fgvc_lightning import (
     FGVCDataModule,
+    Heatmaps,
     Predictor,
     export_checkpoint,
     export_onnx,
@@ -102,6 +104,9 @@ def test_blanks_and_noise_are_unknown_and_new_photos_are_not(
     assert sum(row["unknown"] == "false" for row in rows[3:]) >= 52
     scores = [float(row["familiarity"]) for row in rows]
     assert max(scores[:3]) < min(scores[3:])
+    typical = rows[scores.index(max(scores))]["path"]
+    sheets = Heatmaps(checkpoint).sheets([tmp_path / "noise.png", Path(typical)], None)
+    assert ["may be neither" in s.rows[0].title for _, s in sheets] == [True, False]
 
 
 def test_shared_files_give_the_same_familiarity(folder, checkpoint, tmp_path):

@@ -98,7 +98,7 @@ class Heatmaps:
                 on_error(error)
             else:
                 make = self._reasons_sheet if self.draws_reasons else self._maps_sheet
-                yield path, make(path.name, crops)
+                yield path, make(getattr(path, "name", ""), crops)
 
     @cached_property
     def _reasons(self) -> list[Reasons]:
@@ -204,6 +204,8 @@ def _reasons_row(reasons: Reasons, crop: Tensor, photo: str) -> Row:
                 caption = f"Training photo of\n{name}\n{path.name}"
                 panels.append(Panel(_framed(predictor, path, colour), caption))
     title = f"Why {first} ({shares[0]:.0%}) and not {second} ({shares[1]:.0%})?"
+    if predictor.is_unknown(crop):
+        title += " It may be neither: it is unlike the training photos."
     return Row(panels, title=title)
 
 

@@ -119,15 +119,19 @@ class Predictor:
         """Map `(B, 3, H, W)` crops to `(B, N)` probabilities, on the CPU."""
         return self._answers(images)[0]
 
+    def is_unknown(self, pixels: Tensor) -> bool:
+        """Whether `predict` would flag this crop."""
+        if not (known := self.model.record.get("familiarity")):
+            return False
+        return not familiarity(known, self._features(pixels)) >= known["threshold"]
+
     def similar(self, pixels: Tensor, label: int, count: int) -> list[Path]:
         """A class's training photos that are most like this crop, if still on disk."""
         if not (examples := self.model.record.get("examples")):
             return []
-        if not torch.equal(self._compared[0], pixels):  # It is asked for two classes.
-            self._compared = pixels.clone(), self._answers(pixels[None])[1]
         rows = (examples["labels"] == label).nonzero()[:, 0]
         candidates = examples["features"][rows].float()
-        distances = (candidates - self._compared[1]).norm(dim=1)
+        distances = (candidates - self._features(pixels)).norm(dim=1)
         files = (Path(examples["files"][row]) for row in rows[distances.argsort()])
         return list(islice(filter(os.path.isfile, files), count))
 
@@ -170,6 +174,11 @@ class Predictor:
         scores, labels = probabilities.sort(descending=True, stable=True)
         names = (self.class_names[label] for label in labels[:count].tolist())
         return dict(zip(names, scores[:count].tolist(), strict=True))
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        if not torch.equal(self._compared[0], pixels):  # A figure asks several times.
+            self._compared = pixels.clone(), self._answers(pixels[None])[1]
+        return self._compared[1]
 
     @torch.inference_mode()
     def _answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
