@@ -35,11 +35,11 @@ def score(result: dict[str, Any], split: str) -> float | None:
 
 def overlap(data: dict[str, Any], split: str = "test") -> str:
     """From a result's `data`, a sentence on photos that training has also seen."""
-    like = "the same as photos that training used, or nearly"
+    like = "copies or near-copies of photos that training used"
     if count := data.get(f"{split}_left_out"):
-        return f"Left out of the score, as {like}: {count:,}."
+        return f"Left out of the score because they are {like}: {count:,}."
     if count := data.get(f"{split}_copies_kept"):
-        return f"Kept in the benchmark's official split, though {like}: {count:,}."
+        return f"The benchmark's official split is scored whole, with {count:,} {like}."
     return ""
 
 

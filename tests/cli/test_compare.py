@@ -37,7 +37,7 @@ def test_seeds_are_paired_whatever_their_order(made, capsys):
 
 def test_runs_that_cannot_be_paired_are_refused(made, tmp_path, capsys):
     for arguments, message in [
-        ([made(1), made(2, fingerprint="other")], "only by name"),
+        ([made(1), made(2, fingerprint="other")], "no hashes"),
         ([made(1), str(tmp_path)], "holds no finished run"),
         ([made(1), made(3), "--against", made(4), made(5)], "same seeds, once each"),
     ]:

@@ -82,7 +82,7 @@ def _judge(name: str, *sides: Sequence[Path]) -> str:
         )
     if found.seeds == 1:
         lines.append(
-            "One run a side cannot tell a better setting from a luckier seed. For "
+            "Two single runs cannot tell a better setting from a luckier seed. For "
             "that, give several seeds: fgvc compare A0 A1 A2 --against B0 B1 B2"
         )
     return "\n".join(lines)

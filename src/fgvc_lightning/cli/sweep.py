@@ -219,9 +219,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         "--workers",
         type=_count,
         metavar="N",
-        help="trials side by side; default: one a GPU, or one a core as memory allows",
+        help="runs at a time; by default one for each GPU, or else for each core",
     )
-    add("--threads", type=_count, default=1, metavar="N", help="CPU threads a process")
+    add("--threads", type=_count, default=1, metavar="N", help="CPU threads of each run")
     add("--storage", metavar="URL", help="Optuna storage; default: a file in --out")
     add(
         "--keep",

@@ -222,7 +222,7 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
         if split == "test":
             require(
                 count or not self.left_out[split],
-                f"training used all the test photos of {self.root}, or their like",
+                f"training used all the test photos of {self.root}, or copies of them",
             )
             require(count, f"{self.root} has no test photos; set --data.test_fraction")
         if split == "train":

@@ -121,7 +121,10 @@ def score(
         write_csv(run.predictions, PREDICTION_COLUMNS, rows, RUN)
         result["protocol"].pop("drafts", None)
         if "drafts" in model.record and trainer.strategy.root_device.type == "cpu":
-            result["protocol"]["drafts"] = "clear test photos took a cheaper pass"
+            result["protocol"]["drafts"] = (
+                "Test photos with a clear answer were scored in bfloat16 or at half "
+                "the zoom, and close calls in float32."
+            )
         result["calibrated_on"] = "held-out" if model.calibration != 1 else "test"
         photos = {"path": paths}
         if isinstance(data, FGVCDataModule):
@@ -315,7 +318,7 @@ def _require_room(
         require(result, f"{run.path} has not finished training; resume it, or {advice}")
         require(
             run.checkpoint.samefile(checkpoint),
-            f"{run.path} is the record of {run.checkpoint}; {advice}",
+            f"{run.path} holds the results of {run.checkpoint}; {advice}",
         )
     if result and split == "test" and "test_fingerprint" in result["data"]:
         require(

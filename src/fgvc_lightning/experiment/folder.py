@@ -47,7 +47,7 @@ def require_same_run(run: RunFolder, record: Mapping[str, Any]) -> None:
     require(
         not changed,
         f"{run.path} holds a run with other settings ({'; '.join(changed[:3])}); "
-        f"{advice}, with --init_from {run.path} to go on from it",
+        f"{advice}, and add --init_from {run.path} to start from its weights",
     )
     trained_on = [r.get("data", {}).get("train_fingerprint") for r in (stored, record)]
     require(

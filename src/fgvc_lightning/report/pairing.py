@@ -50,9 +50,9 @@ def _places(run: TestedRun) -> dict[Key, int]:
         scores = read_csv(folder.scores) if folder.scores.exists() else [{}]
         require(
             CONTENT in scores[0],
-            f"the runs were tested on different photos, and {folder.path} knows its "
-            "own only by name. Unless a data module of your own read them, repeat its "
-            "`fgvc test`",
+            f"the runs were tested on different photos, and {folder.path} has no "
+            "hashes by which to find the shared ones. Repeat its `fgvc test` to add "
+            "them; a data module of your own gives none",
         )
         contents = {row["path"]: row[CONTENT] for row in scores}
         rows = sorted(folder.read_predictions(), key=lambda row: row["path"])

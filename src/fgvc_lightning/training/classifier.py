@@ -56,7 +56,7 @@ class Classifier(LightningModule):
         )
         require(
             not options.probe or type(self).start_from is not Classifier.start_from,
-            f"model.probe: {type(self).__name__} has no `start_from`; set it to false",
+            f"model.probe must be false, as {type(self).__name__} has no `start_from`",
         )
         self.backbone = Backbone(
             options.backbone,
