@@ -99,7 +99,8 @@ def labels(options, index, scratch: Path) -> None:
         out = scratch / "check"
         seconds = command_seconds("data", "check", data, "--labels", "--out", out)
         suspects = read_csv(out / "suspect-labels.csv")
-        first = {str(data.parent / row["path"]) for row in suspects[: len(changed)]}
+        files = {s.name: s.file for s in read_dataset(data).splits["train"]}
+        first = {files[row["path"]] for row in suspects[: len(changed)]}
         found = 100 * len(first & changed) / len(changed)
         rows.append(
             {"changed": kind, "% found": found, "listed": len(suspects), "s": seconds}

@@ -51,7 +51,7 @@ class RunRecord(TypedDict, total=False):
     # From `fgvc fit`.
     familiarity: dict[str, Any]  # See `training.familiarity`.
     examples: dict[str, Any]  # Training photos' files, labels and features.
-    drafts: list[float]  # See `training.answers`. The half size's margins, if any.
+    drafts: dict[str, float]  # See `training.answers`.
     config: RunConfig
     settings: Settings  # Those that can change a result.
     code: dict[str, str]

@@ -163,14 +163,21 @@ def test_only_close_calls_go_on_to_a_dearer_pass(folder, checkpoint, monkeypatch
     with model.backbone.drafting(Draft(half_size=True)):
         small = answers.one_pass(model, images)
     leads = -(small.heads["output"] / model.calibration).topk(2).values.diff()[:, 0]
-    assert all(margin > 0 for margin in model.record["drafts"])
-    model.record["drafts"] = [float(leads.quantile(0.52)), 0]
-    clear = leads > model.record["drafts"][0]
+    monkeypatch.setattr(answers, "_HALF_SIZE_LEAD", float(leads.quantile(0.32)))
+    model.record["familiarity"]["threshold"] = small.familiarity.quantile(0.32)
+    clear = leads > answers._HALF_SIZE_LEAD
+    clear &= small.familiarity > predictor.threshold
+    lost = model.record["drafts"]["half_size"]
 
     found = answers.answers(model, images)
 
     assert 0 < clear.sum() < len(clear)
     assert not torch.allclose(small.features, exact.features, atol=0.01)
+    assert lost == pytest.approx(
+        float((exact.familiarity - small.familiarity).median()), abs=0.3
+    )
+    familiar = (small.familiarity + lost).where(clear, exact.familiarity)
+    torch.testing.assert_close(found.familiarity, familiar, atol=1e-3, rtol=0)
     for name, logits in found.heads.items():
         expected = small.heads[name].where(clear[:, None], exact.heads[name])
         torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-4)

@@ -221,7 +221,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         metavar="N",
         help="runs at a time; by default one for each GPU, or else for each core",
     )
-    add("--threads", type=_count, default=1, metavar="N", help="CPU threads of each run")
+    add(
+        "--threads", type=_count, default=1, metavar="N", help="CPU threads of each run"
+    )
     add("--storage", metavar="URL", help="Optuna storage; default: a file in --out")
     add(
         "--keep",

@@ -1,20 +1,22 @@
 """Gives a trained model what it needs to be used on new photos."""
 
-from itertools import islice
 from typing import Any
 
 import torch
 from pytorch_lightning.callbacks import Checkpoint, WeightAveraging
 from torch import Tensor
 
+from fgvc_lightning.backbones.adapter import Draft
+from fgvc_lightning.backbones.frozen import HAS_BFLOAT16
 from fgvc_lightning.data.datamodule import FGVCDataModule
+from fgvc_lightning.data.transforms import evaluation_pixels
 from fgvc_lightning.experiment.callbacks import is_last_epoch
-from fgvc_lightning.training.answers import half_size_margins, one_pass
-from fgvc_lightning.training.familiarity import fit_familiarity
+from fgvc_lightning.training.answers import one_pass
+from fgvc_lightning.training.familiarity import familiarity_lost, fit_familiarity
 from fgvc_lightning.training.scores import gather_photos
 
 _MAX_EXAMPLES = 20_000
-_MARGIN_PHOTOS = 48
+_HALVED_PHOTOS = 32
 _SMALLEST_HALVED = 336  # Half of a smaller zoom is no better than the glance.
 
 
@@ -65,14 +67,27 @@ class ReadyToPredict(Checkpoint):
             "features": features[kept].bfloat16(),
         }
         if self.drafts and frozen:
-            record["drafts"] = []
-            if model.backbone.zoom >= _SMALLEST_HALVED:
-                batches = islice(
-                    data.train_dataloader(), -(-_MARGIN_PHOTOS // data.batch_size)
+            record["drafts"] = {}
+            if known and model.backbone.zoom >= _SMALLEST_HALVED:
+                record["drafts"]["half_size"] = _half_size(
+                    model, data, features, labels
                 )
-                images = [batch.images.to(model.device) for batch in batches]
-                if sum(map(len, images)) >= _MARGIN_PHOTOS // 2:
-                    record["drafts"] = half_size_margins(model, images)
+
+
+def _half_size(
+    model: Any, data: FGVCDataModule, features: Tensor, labels: Tensor
+) -> float:
+    """The familiarity that a photo loses when it is read at half the zoom."""
+    rows = labels.argsort(stable=True)[:: max(5, len(labels) // _HALVED_PHOTOS)]
+    photos, changed = data.samples("train"), []
+    for part in rows.split(8):
+        pixels = [evaluation_pixels(photos[i].file, **data.preprocessing) for i in part]
+        draft = Draft(True, model.device.type == "cpu" and HAS_BFLOAT16)
+        with model.backbone.drafting(draft):
+            changed.append(
+                one_pass(model, torch.stack(pixels).to(model.device)).features
+            )
+    return familiarity_lost(features, labels, rows, torch.cat(changed).cpu())
 
 
 def _features(trainer: Any, model: Any, split: str) -> tuple[Tensor, Tensor]:

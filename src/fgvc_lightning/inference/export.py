@@ -17,7 +17,6 @@ from fgvc_lightning.files import replacing
 from fgvc_lightning.inference.predict import Predictor
 from fgvc_lightning.training.answers import one_pass
 from fgvc_lightning.training.classifier import Classifier
-from fgvc_lightning.training.familiarity import familiarity
 from fgvc_lightning.training.scores import OUTPUT
 
 INPUT, OUTPUTS = "images", ["probabilities", "logits", "familiarity"]
@@ -33,10 +32,9 @@ class _Exported(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        heads, features = one_pass(self.model, images)
-        logits = heads[OUTPUT] / self.model.calibration
-        known = self.model.record.get("familiarity")
-        extra = [familiarity(known, features)] if known else []
+        found = one_pass(self.model, images)
+        logits = found.heads[OUTPUT] / self.model.calibration
+        extra = [found.familiarity] if "familiarity" in self.model.record else []
         return logits.softmax(-1), logits, *extra
 
 

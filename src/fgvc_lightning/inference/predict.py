@@ -30,7 +30,6 @@ from fgvc_lightning.inference.photos import (
     each_photo,
 )
 from fgvc_lightning.training.answers import answers, one_pass
-from fgvc_lightning.training.familiarity import familiarity
 from fgvc_lightning.training.loading import load_model
 from fgvc_lightning.training.scores import OUTPUT
 
@@ -51,6 +50,12 @@ class Prediction(NamedTuple):
     # Both are None if the run had no photos to set the threshold on.
     familiarity: float | None = None
     unknown: bool | None = None
+
+
+class _Found(NamedTuple):
+    probabilities: Tensor  # (B, N)
+    features: Tensor  # (B, C)
+    familiarity: Tensor  # (B,)
 
 
 class Predictor:
@@ -77,7 +82,7 @@ class Predictor:
         use_fast_kernels(self.model)
         if precision != "auto":
             self.model.record.pop("drafts", None)
-        self._compared = torch.empty(0, dtype=torch.uint8), torch.empty(0)
+        self._last: tuple[Tensor, _Found] | None = None
         self.class_names = self.model.class_names
         size = self.model.backbone.image_size
         self.preprocessing: dict[str, int] = {
@@ -117,13 +122,11 @@ class Predictor:
 
     def probabilities(self, images: Tensor) -> Tensor:
         """Map `(B, 3, H, W)` crops to `(B, N)` probabilities, on the CPU."""
-        return self._answers(images)[0]
+        return self._answers(images).probabilities
 
     def is_unknown(self, pixels: Tensor) -> bool:
         """Whether `predict` would flag this crop."""
-        if not (known := self.model.record.get("familiarity")):
-            return False
-        return not familiarity(known, self._features(pixels)) >= known["threshold"]
+        return bool(self._flag(float(self._answer(pixels).familiarity)))
 
     def similar(self, pixels: Tensor, label: int, count: int) -> list[Path]:
         """A class's training photos that are most like this crop, if still on disk."""
@@ -131,7 +134,7 @@ class Predictor:
             return []
         rows = (examples["labels"] == label).nonzero()[:, 0]
         candidates = examples["features"][rows].float()
-        distances = (candidates - self._features(pixels)).norm(dim=1)
+        distances = (candidates - self._answer(pixels).features).norm(dim=1)
         files = (Path(examples["files"][row]) for row in rows[distances.argsort()])
         return list(islice(filter(os.path.isfile, files), count))
 
@@ -156,17 +159,13 @@ class Predictor:
         require(top_k >= 1, f"top_k must be at least 1, got {top_k}")
         require(batch_size >= 1, f"batch_size must be at least 1, got {batch_size}")
         batches = decoded_batches(each_photo(photos), self.pixels, batch_size, on_error)
-        known, threshold = self.model.record.get("familiarity"), self.threshold
         for paths, images in batches:
-            probabilities, features = self._answers(images)
-            values = familiarity(known, features).tolist() if known else None
-            for row, path in enumerate(paths):
-                top = self.likeliest(probabilities[row], top_k)
-                found = Prediction(path, *next(iter(top.items())), top)
-                if values and threshold is not None:
-                    unknown = not values[row] >= threshold
-                    found = found._replace(familiarity=values[row], unknown=unknown)
-                yield found
+            probabilities, _, familiarity = self._answers(images)
+            rows = zip(paths, probabilities, familiarity.tolist(), strict=True)
+            for path, scores, familiar in rows:
+                top, unknown = self.likeliest(scores, top_k), self._flag(familiar)
+                novelty = (None if unknown is None else familiar, unknown)
+                yield Prediction(path, *next(iter(top.items())), top, *novelty)
 
     def likeliest(self, probabilities: Tensor, count: int) -> dict[str, float]:
         """Name the best of one photo's `(N,)` probabilities."""
@@ -175,27 +174,30 @@ class Predictor:
         names = (self.class_names[label] for label in labels[:count].tolist())
         return dict(zip(names, scores[:count].tolist(), strict=True))
 
-    def _features(self, pixels: Tensor) -> Tensor:
-        if not torch.equal(self._compared[0], pixels):  # A figure asks several times.
-            self._compared = pixels.clone(), self._answers(pixels[None])[1]
-        return self._compared[1]
+    def _flag(self, familiarity: float) -> bool | None:
+        return None if self.threshold is None else not familiarity >= self.threshold
+
+    def _answer(self, pixels: Tensor) -> _Found:
+        # A figure asks about one crop several times.
+        if not (self._last and torch.equal(self._last[0], pixels)):
+            self._last = pixels.clone(), self._answers(pixels[None])
+        return self._last[1]
 
     @torch.inference_mode()
-    def _answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The `(B, N)` probabilities and `(B, C)` features, on the CPU."""
+    def _answers(self, images: Tensor) -> _Found:
         model, images = self.model, images.to(self.device)
         if self.mixed:
             with torch.autocast(self.device.type, self.mixed):
-                heads, features = one_pass(model, images)
+                heads, *rest = one_pass(model, images)
         else:
-            heads, features = answers(model, images)
+            heads, *rest = answers(model, images)
         probabilities = (heads[OUTPUT].float() / model.calibration).softmax(-1).cpu()
         require(
             probabilities.isfinite().all(),
             f"{self.checkpoint} gives scores that are not finite: "
             + ("use precision 32" if self.mixed else "its training diverged"),
         )
-        return probabilities, features.cpu()
+        return _Found(probabilities, *(part.float().cpu() for part in rest))
 
 
 def _device(name: str) -> torch.device:

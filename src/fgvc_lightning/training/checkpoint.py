@@ -42,7 +42,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
-    """Drawing a large model's weights takes seconds, only for a file to replace them."""
+    """Spares the seconds of drawing weights that a file is about to replace."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None

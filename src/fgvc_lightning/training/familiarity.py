@@ -43,9 +43,10 @@ def distances(classes: dict[str, Tensor], features: Tensor) -> Tensor:
     centre, projection, means = (
         classes[key].to(features.device) for key in ("centre", "projection", "means")
     )
-    points = (features - centre) @ projection
-    squares = points.square().sum(1, keepdim=True) + means.square().sum(1)
-    return (squares - 2 * points @ means.T).clamp_min(1e-6)
+    with torch.autocast(features.device.type, enabled=False):
+        points = (features - centre) @ projection
+        squares = points.square().sum(1, keepdim=True) + means.square().sum(1)
+        return (squares - 2 * points @ means.T).clamp_min(1e-6)
 
 
 def familiarity(known: dict[str, Tensor], features: Tensor) -> Tensor:
@@ -80,6 +81,16 @@ def fit_familiarity(
     rank = max(1, int(FLAGGED_SHARE * (len(nearest) + 1)))
     known["threshold"] = _score(known, nearest.topk(rank).values[-1])
     return known
+
+
+def familiarity_lost(
+    features: Tensor, labels: Tensor, rows: Tensor, changed: Tensor
+) -> float:
+    """What a new photo loses by a change that gives these rows `changed` features."""
+    rest = torch.ones_like(labels, dtype=torch.bool).index_fill(0, rows, False)
+    classes = fit_classes(features[rest], labels[rest])
+    before, after = (distances(classes, x).amin(1) for x in (features[rows], changed))
+    return max(0, float(_score({"typical": after}, before).median()))
 
 
 def each_fold(

@@ -52,7 +52,8 @@ def _judge(
     # Heavy tails: a photo that is far from every class says little for any.
     typical = own.minimum(rival)[judges].median()
     leads = ((own + typical) / (rival + typical)).log()
-    leads /= leads[judges].abs().mean() + 1e-9
-    pairs = F.pad(leads[judges, None], (1, 0))
+    leads /= leads[judges].abs().median() + 1e-9
+    # Only close calls set the scale, which plainly wrong labels would flatten.
+    pairs = F.pad(leads[judges & (leads.abs() <= 1), None], (1, 0))
     leads /= fit_temperature(pairs, torch.zeros(len(pairs), dtype=torch.long))
     return Suspicion(suggested, leads.where(own.isfinite(), -torch.inf))
