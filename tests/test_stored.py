@@ -70,7 +70,15 @@ def test_a_checkpoint_is_shared_without_paths_and_knows_its_photos(stored):
     shared = Path("shared/model.ckpt")
     fakes.photo(Path("photos", stored.read_result()["classes"][0], "new.jpg"), 999)
     run("export", "--ckpt_path", stored.checkpoint, "--out", shared)
-    run("test", "--ckpt_path", shared, "--data.root=photos", *QUIET)
+    run(
+        "test",
+        "--ckpt_path",
+        shared,
+        "--data.root=photos",
+        "--out",
+        shared.parent,
+        *QUIET,
+    )
 
     assert b"/stored" in stored.checkpoint.read_bytes()
     assert b"/stored" not in shared.read_bytes()

@@ -30,7 +30,7 @@ CORE = {
 RELEASED = {
     "pixels": (1, "bf32fa637096"),
     "backbones": (1, "97c8915d28ec"),
-    "training": (1, "fb977ed526cf"),
+    "training": (1, "e4fefd336cbd"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "6297ecc1cfa6"),
     "sfinet": (1, "4eccc55817d7"),

@@ -119,6 +119,8 @@ def test_shared_files_give_the_same_familiarity(folder, checkpoint, tmp_path):
     shared, own = (Predictor(path) for path in (tmp_path / "m.ckpt", checkpoint))
     assert list(shared.predict(folder / "new")) == list(own.predict(folder / "new"))
     assert str(folder).encode() not in (tmp_path / "m.ckpt").read_bytes()
+    tested = ("--ckpt_path", tmp_path / "m.ckpt", "--data.root", folder / "new")
+    run("test", *tested, code=2)  # It would scatter its results beside the file.
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     images = torch.stack([predictor.pixels(found.path) for found in expected])
     (found,) = session.run(["familiarity"], {"images": images.numpy()})
@@ -149,6 +151,7 @@ def test_pictures_in_memory_predict_as_their_files(folder, checkpoint):
         (array[..., :2], "got .70, 80, 2."),
         (array[:0], "got .0, 80, 3."),
         ([3], "not int"),
+        (path.read_bytes(), "not bytes"),
     ):
         with pytest.raises(UserError, match=words):
             list(predictor.predict(wrong))
@@ -174,7 +177,7 @@ def test_only_close_calls_go_on_to_a_dearer_pass(folder, checkpoint, monkeypatch
     assert 0 < clear.sum() < len(clear)
     assert not torch.allclose(small.features, exact.features, atol=0.01)
     assert lost == pytest.approx(
-        float((exact.familiarity - small.familiarity).median()), abs=0.3
+        float((exact.familiarity - small.familiarity).median()), rel=0.2
     )
     familiar = (small.familiarity + lost).where(clear, exact.familiarity)
     torch.testing.assert_close(found.familiarity, familiar, atol=1e-3, rtol=0)

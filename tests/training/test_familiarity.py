@@ -24,7 +24,7 @@ def folds(labels):
     return torch.arange(len(labels)) % 10
 
 
-def test_the_distances_are_mahalanobis_with_a_hundredth_of_the_other_directions():
+def test_the_distances_are_mahalanobis_with_less_of_the_other_directions():
     features, labels = classes(4, 20, channels=9)
     centre, spread, _, means, covariance = (
         part.double().numpy() for part in fit_gaussians(features, labels, 4)
@@ -35,7 +35,7 @@ def test_the_distances_are_mahalanobis_with_a_hundredth_of_the_other_directions(
         offset = (features[row].numpy() - centre) / spread - means[label]
         along = steps @ precision @ offset
         between = along @ np.linalg.solve(steps @ precision @ steps.T, along)
-        expected[row, label] = between + (offset @ precision @ offset - between) / 100
+        expected[row, label] = between + (offset @ precision @ offset - between) / 4
 
     found = module.distances(module.fit_classes(features, labels), features[:5])
 

@@ -9,6 +9,8 @@ from fgvc_lightning.cli.console import printable
 from fgvc_lightning.cli.startup import lasting_imports
 from fgvc_lightning.records import RunConfig
 
+_LABEL_OPTIONS = ("--minutes", "--config", "--model.", "--data.", "--trainer.")
+
 
 def data(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="fgvc data")
@@ -57,8 +59,11 @@ def data(argv: Sequence[str]) -> int:
     download.set_defaults(run=_download)
 
     options, rest = parser.parse_known_args(argv)
+    for word in rest:
+        if word.startswith("--") and not word.startswith(_LABEL_OPTIONS):
+            parser.error(f"unrecognized arguments: {word}")
     if rest and not getattr(options, "labels", False):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        parser.error(f"{' '.join(rest)} applies only to `fgvc data check --labels`")
     options.rest = rest
     return options.run(options)
 

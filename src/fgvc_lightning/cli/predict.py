@@ -69,8 +69,9 @@ def predict(argv: Sequence[str]) -> int:
         say("The confidences are not calibrated: training had no validation photos.")
     if predictor.threshold is None:
         say(
-            "This model cannot tell unknown photos. `fgvc fit` adds that under "
-            "--preset fast, or with --data.val_fraction 0.1."
+            "This model cannot tell unknown photos. `fgvc fit` needs at least 10 "
+            "photos to set the threshold: training photos under --preset fast, or "
+            "else validation photos (--data.val_fraction)."
         )
     top_k = min(options.top_k, len(predictor.class_names))
     predictions = predictor.predict(

@@ -234,7 +234,7 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
             require(
                 count >= self.batch_size,
                 f"--data.batch_size {self.batch_size} is more than the {count} "
-                "training photos",
+                f"training photos; add photos, or give --data.batch_size {count}",
             )
 
     def setup(self, stage: str) -> None:

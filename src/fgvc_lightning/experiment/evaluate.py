@@ -62,6 +62,12 @@ def evaluate(
             "give a new --out",
         )
         model.record.setdefault("protocol", {})["scoring"] = f"{changed}, not this."
+    require(
+        out
+        or split == "val"
+        or "exported_from" not in model.record.get("settings", {}),
+        f"{checkpoint} has no run folder; name one for its results with --out",
+    )
     config = _settings(model, given, overrides)
     if str(config["trainer"].get("precision")).startswith("32"):
         model.record.pop("drafts", None)

@@ -30,7 +30,7 @@ from fgvc_lightning.training.label_noise import Suspicion, suspect_labels
 from fgvc_lightning.training.probe import stage_means
 
 LISTED_FROM = 0.25
-SHOWN, EXAMPLES, SIDE = 200, 3, 160
+SHOWN, EXAMPLES, SIDE = 200, 3, 140
 
 
 class Checked(NamedTuple):
@@ -49,7 +49,9 @@ class Checked(NamedTuple):
         odds = self.suspicion.log_odds
         lines = [
             f"Of {int(odds.isfinite().sum()):,} photos, {int((odds > 0).sum()):,} look "
-            "more like another class than like their own."
+            "more like another class than like their own. "
+            f"{int((odds <= 0).logical_and(odds.sigmoid() >= LISTED_FROM).sum()):,} "
+            "close calls are listed after them."
         ]
         if unjudged := [self.photos[i].name for i in (~odds.isfinite()).nonzero()]:
             lines.append(

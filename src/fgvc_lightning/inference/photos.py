@@ -1,5 +1,6 @@
 """Turns any number of photos into batches, decoding a little ahead of the model."""
 
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -39,7 +40,9 @@ def each_photo(photos: Photos) -> Iterator[Any]:
         yield np.array(photos.detach().cpu() if isinstance(photos, Tensor) else photos)
     else:
         require(
-            isinstance(photos, Iterable) and getattr(photos, "ndim", 1),
+            isinstance(photos, Iterable)
+            and not isinstance(photos, bytes | io.IOBase)
+            and getattr(photos, "ndim", 1),
             f"a photo is a path, a PIL image or an array, not {type(photos).__name__}",
         )
         for source in photos:

@@ -1,5 +1,5 @@
 # The most accuracy for the time: one pass of a frozen DINOv2 zoomed on the object, a
-# probe fitted to it, and a head that starts from the probe. docs/fast.md has the evidence.
+# probe fitted to it, and a head that starts from the probe. See docs/fast.md.
 model:
   backbone: vit_small_patch14_reg4_dinov2.lvd142m
   freeze_backbone: true

@@ -1,7 +1,7 @@
 """How much a photo is like the training photos of some class.
 
 It is the Mahalanobis distance to the nearest class, mostly along the directions in
-which classes differ. Pose and background lie in the others, which count for little.
+which classes differ. Pose and background lie in the others, which count for less.
 B: batch, P: photos, C: channels, N: classes.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from fgvc_lightning.training.probe import fit_gaussians
 
 FLAGGED_SHARE = 0.05  # Of new photos of the known classes.
-_OTHER_DIRECTIONS = 0.01
+_LEAST_WEIGHT = 0.01  # Of the other directions.
 # Cross-validation ends once it has judged this many photos.
 _ENOUGH_PHOTOS = 2000
 _FEWEST_PHOTOS = 10
@@ -29,7 +29,8 @@ def fit_classes(features: Tensor, labels: Tensor) -> dict[str, Tensor]:
     means = means @ whitening
     between = torch.linalg.svd(means - means.mean(0), full_matrices=False).Vh
     between = between[: len(present) - 1]
-    small = _OTHER_DIRECTIONS**0.5
+    # Few classes span few directions, in which any other object may pass for one.
+    small = max(1 / len(present), _LEAST_WEIGHT) ** 0.5
     scaled = small * whitening + (1 - small) * (whitening @ between.T) @ between
     return {
         "centre": centre,

@@ -13,6 +13,7 @@ from fgvc_lightning.training.calibration import fit_temperature
 from fgvc_lightning.training.familiarity import distances, each_fold, fit_classes
 
 _SURELY_WRONG = 2.0  # Log odds.
+_FEWEST_EXAMPLES = 2  # Of a photo's own class, for it to be judged.
 _PHOTOS_AT_ONCE = 4096
 
 
@@ -40,6 +41,8 @@ def _judge(
     for fitted, judged in each_fold(labels, folds, usable):
         classes = fit_classes(features[fitted], labels[fitted])
         present = labels[fitted].unique()
+        sizes = labels[fitted].bincount()
+        judged = judged[sizes[labels[judged]] >= _FEWEST_EXAMPLES]
         for part in judged.split(_PHOTOS_AT_ONCE):
             squares = distances(classes, features[part])
             columns = torch.searchsorted(present, labels[part])[:, None]
