@@ -39,7 +39,7 @@ def overlap(data: dict[str, Any], split: str = "test") -> str:
     if count := data.get(f"{split}_left_out"):
         return f"Left out of the score because they are {like}: {count:,}."
     if count := data.get(f"{split}_copies_kept"):
-        return f"The benchmark's official split is scored whole, with {count:,} {like}."
+        return f"The official split is scored whole, including {like}: {count:,}."
     return ""
 
 
