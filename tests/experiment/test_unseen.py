@@ -154,7 +154,7 @@ def test_a_sweep_leaves_them_out_and_says_so(leaky, tmp_path, fgvc):
     done = fgvc("sweep", "k", *tiny, "--data.root", leaky, "--out", tmp_path / "out")
 
     printed = " ".join(done.stdout.split())
-    assert "18 test photos" in printed and "used, or nearly: 2." in printed
+    assert "18 test photos" in printed and "training used: 2." in printed
 
 
 def test_a_test_split_of_nothing_but_copies_is_refused(photos, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +143,7 @@ def test_pictures_in_memory_predict_as_their_files(folder, checkpoint):
         *(image, image.convert("RGBA"), turned, array, array / 255, array[None]),
         *(torch.tensor(array).permute(2, 0, 1), [[array]]),
     ):
-        assert list(predictor.predict(picture)) == [expected._replace(path=None)]
+        assert list(predictor.predict(picture)) == [replace(expected, path=None)]
     assert turned.size == (70, 80)
     assert len(list(predictor.predict([array[..., 0], path, array[..., :1]]))) == 3
     for wrong, words in (

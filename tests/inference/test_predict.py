@@ -20,7 +20,13 @@ def test_a_checkpoint_alone_repeats_the_test(command, run, trained, tmp_path):
     expected = {row["path"]: row for row in RunFolder(run).read_predictions()}
     assert found.keys() == expected.keys()
     for path, row in found.items():
-        assert list(row) == ["path", "predicted", "confidence"]
+        assert list(row) == [
+            "path",
+            "predicted",
+            "confidence",
+            "familiarity",
+            "unknown",
+        ]
         assert row["predicted"] == expected[path]["predicted"]
         confidence = float(expected[path]["confidence"])
         assert float(row["confidence"]) == pytest.approx(confidence, abs=5e-6)
@@ -41,7 +47,7 @@ def test_top_k_stops_at_the_classes_and_names_stay_text(
 ):
     out = tmp_path / "out.csv"
     command("predict", ckpt_path=checkpoint, images=photos, out=out, top_k=9)
-    row = list(read_csv(out)[0].values())
+    row = list(read_csv(out)[0].values())[:-2]
     assert sorted(row[1::2]) == sorted(Predictor(checkpoint).class_names)
     shares = list(map(float, row[2::2]))
     assert shares == sorted(shares, reverse=True)

@@ -93,10 +93,11 @@ def predict(argv: Sequence[str]) -> int:
 
 def _rows(predictions: Iterable["Prediction"]) -> Iterator[list[Any]]:
     row = None
-    for path, _, _, top, familiarity, unknown in predictions:
+    for found in predictions:
+        path, top, familiarity = found.path, found.top, found.familiarity
         row = [str(path), *(x for k, p in top.items() for x in (k, round(p, 6)))]
         if familiarity is None:
             yield [*row, "", ""]
         else:
-            yield [*row, round(familiarity, 4), str(unknown).lower()]
+            yield [*row, round(familiarity, 4), str(found.unknown).lower()]
     require(row, "no photo could be read")  # Keeps an earlier file in place.

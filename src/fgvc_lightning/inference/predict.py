@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,7 +42,10 @@ MIXED = {
 }
 
 
-class Prediction(NamedTuple):
+@dataclass(frozen=True)
+class Prediction:
+    """One photo's answer. It unpacks as `path, predicted, confidence, top`."""
+
     path: Path | None  # None for a picture that was given in memory.
     predicted: str
     confidence: float
@@ -50,6 +54,9 @@ class Prediction(NamedTuple):
     # Both are None if the run had no photos to set the threshold on.
     familiarity: float | None = None
     unknown: bool | None = None
+
+    def __getitem__(self, key: Any) -> Any:
+        return (self.path, self.predicted, self.confidence, self.top)[key]
 
 
 class _Found(NamedTuple):
