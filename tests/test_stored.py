@@ -41,7 +41,7 @@ def assert_same_predictions(found, expected):
 
 def test_a_checkpoint_predicts_as_it_did(stored):
     found = [
-        {**each._asdict(), "path": str(each.path)}
+        {**vars(each), "path": str(each.path)}
         for each in Predictor(stored.checkpoint).predict("photos")
     ]
 
