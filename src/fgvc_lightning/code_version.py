@@ -29,7 +29,7 @@ CORE = {
 # revision too if any run's numbers may change; users' sweeps then train again.
 RELEASED = {
     "pixels": (1, "bf32fa637096"),
-    "backbones": (1, "97c8915d28ec"),
+    "backbones": (1, "1a91da999a9c"),
     "training": (1, "e4fefd336cbd"),
     "baseline": (1, "4b2e66e808ee"),
     "herbs": (1, "6297ecc1cfa6"),

@@ -13,6 +13,7 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 
 from fgvc_lightning import code_version
+from fgvc_lightning.backbones.casts import autocast_dtype
 from fgvc_lightning.backbones.frozen import use_frozen_blocks
 from fgvc_lightning.backbones.kernels import share_drop_path_code
 from fgvc_lightning.backbones.loading import TimmModel, create_model
@@ -253,9 +254,7 @@ class Backbone(nn.Module):
         return [torch.cat(stage) for stage in stages]
 
     def _dtype(self, images: Tensor) -> torch.dtype:
-        device = images.device.type
-        mixed = torch.is_autocast_enabled(device)
-        return torch.get_autocast_dtype(device) if mixed else self.mean.dtype
+        return autocast_dtype(images) or self.mean.dtype
 
     def _normalised(self, images: Tensor) -> Tensor:
         if self.normalized and images.is_floating_point():

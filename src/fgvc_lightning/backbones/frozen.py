@@ -12,6 +12,8 @@ from timm.layers import Attention, LayerScale, Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
+from fgvc_lightning.backbones.attention import attention
+from fgvc_lightning.backbones.casts import autocast_dtype
 from fgvc_lightning.machine import cpu_facts
 
 HAS_BFLOAT16 = (
@@ -48,8 +50,7 @@ class _FrozenBlock(Block):
         if not (
             HAS_BFLOAT16
             and x.is_cpu
-            and torch.is_autocast_enabled("cpu")
-            and torch.get_autocast_dtype("cpu") == torch.bfloat16
+            and autocast_dtype(x) == torch.bfloat16
             and not (x.requires_grad or self.training or torch.compiler.is_compiling())
             and not any(weight.requires_grad for weight in self.parameters())
         ):
@@ -77,8 +78,6 @@ def _attention(qkv: Tensor, heads: int) -> Tensor:
     """`(B, S, 3C)` to `(B, S, C)`, a few heads at a time."""
     batch, tokens, _ = qkv.shape
     parts = qkv.view(batch, tokens, 3, heads, -1).permute(2, 0, 3, 1, 4).flatten(1, 2)
-    attended = [
-        (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
-        for query, key, value in parts.split(max(2, _SCORES_IN_CACHE // tokens**2), 1)
-    ]
+    at_once = max(2, _SCORES_IN_CACHE // tokens**2)
+    attended = [attention(*part) for part in parts.split(at_once, 1)]
     return torch.cat(attended).unflatten(0, (batch, heads)).transpose(1, 2).flatten(2)

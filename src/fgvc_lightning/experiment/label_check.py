@@ -47,10 +47,10 @@ class Checked(NamedTuple):
 
     def describe(self) -> str:
         odds = self.suspicion.log_odds
+        likely = int((odds > 0).sum())
         lines = [
-            f"Of {int(odds.isfinite().sum()):,} photos, {int((odds > 0).sum()):,} look "
-            "more like another class than like their own. "
-            f"{int((odds <= 0).logical_and(odds.sigmoid() >= LISTED_FROM).sum()):,} "
+            f"Of {int(odds.isfinite().sum()):,} photos, {likely:,} look more like "
+            f"another class than like their own. {len(self.suspects()) - likely:,} "
             "close calls are listed after them."
         ]
         if unjudged := [self.photos[i].name for i in (~odds.isfinite()).nonzero()]:
@@ -104,9 +104,11 @@ def check_labels(config: RunConfig, unreadable: Collection[str]) -> Checked:
     """Judge every photo by the others. A given test split judges none."""
     data = build_data({**config["data"], "val_fraction": 0.0, "test_fraction": 0.0})
     require(data.num_classes > 1, f"--labels: {data.root} has only one class")
-    given = [(s, split) for split in SPLITS for s in data.given[split]]
-    photos = [photo for photo, _ in given if photo.file not in unreadable]
-    tested = [split == "test" for photo, split in given if photo.file not in unreadable]
+    train, val, test = (
+        [photo for photo in data.given[split] if photo.file not in unreadable]
+        for split in SPLITS
+    )
+    photos = train + val + test
     data.use_samples("val", photos)
 
     device = device_type(config)
@@ -119,7 +121,7 @@ def check_labels(config: RunConfig, unreadable: Collection[str]) -> Checked:
     with mixed_precision(device, precision_of(config)):
         (*_, features), labels = stage_means(backbone, batches, progress=True)
     folds = torch.tensor(data.folds("val"))
-    if not all(tested):
-        folds[torch.tensor(tested)] = -1
+    if train or val:
+        folds[len(train) + len(val) :] = -1
     found = suspect_labels(features, labels, folds)
     return Checked(data.class_names, photos, features, found)

@@ -52,7 +52,7 @@ def distances(classes: dict[str, Tensor], features: Tensor) -> Tensor:
 
 def familiarity(known: dict[str, Tensor], features: Tensor) -> Tensor:
     """`(B,)` scores: 0 for a typical new photo of a class, and −1 at twice as far."""
-    return _score(known, distances(known, features).amin(1))
+    return _score(known["typical"], distances(known, features).amin(1))
 
 
 def fit_familiarity(
@@ -80,7 +80,7 @@ def fit_familiarity(
     known["typical"] = nearest.median()
     # A new photo is as likely to take any rank among these.
     rank = max(1, int(FLAGGED_SHARE * (len(nearest) + 1)))
-    known["threshold"] = _score(known, nearest.topk(rank).values[-1])
+    known["threshold"] = _score(known["typical"], nearest.topk(rank).values[-1])
     return known
 
 
@@ -91,7 +91,7 @@ def familiarity_lost(
     rest = torch.ones_like(labels, dtype=torch.bool).index_fill(0, rows, False)
     classes = fit_classes(features[rest], labels[rest])
     before, after = (distances(classes, x).amin(1) for x in (features[rows], changed))
-    return max(0, float(_score({"typical": after}, before).median()))
+    return max(0, float(_score(after, before).median()))
 
 
 def each_fold(
@@ -113,5 +113,5 @@ def _spread_over(photos: Tensor) -> slice:
     return slice(None, None, -(-len(photos) // _ENOUGH_PHOTOS))
 
 
-def _score(known: dict[str, Tensor], squares: Tensor) -> Tensor:
-    return (known["typical"].to(squares.device) / squares).log() / math.log(4)
+def _score(typical: Tensor, squares: Tensor) -> Tensor:
+    return (typical.to(squares.device) / squares).log() / math.log(4)
