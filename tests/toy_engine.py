@@ -23,7 +23,7 @@ PHOTOS = 200
 COMMON = {"backbone": "toy", "skill": 0.7, "fault": "", "pause": 0.0, "tag": ""}
 
 
-def resolve(args, base, size):
+def resolve(args, base, size, shared_files):
     given = dict(arg.removeprefix("--").split("=", 1) for arg in args)
     model = given.pop("model", "Toy")
     config = {

@@ -62,6 +62,20 @@ def test_a_baseline_row_trains_with_its_tables_recipe(tmp_path):
     assert sizes == {"Swin-B": 384, "Swin-L": 384, "ResNet-50": 448}
 
 
+def test_a_row_goes_without_a_config_files_option_that_its_model_lacks(tmp_path):
+    config = tmp_path / "narrow.yaml"
+    config.write_text("model: {width: 8, lr: 0.25}")
+
+    runs = plan("sfinet-components", config=str(config)).runs
+
+    options = [run.config["model"]["init_args"] for run in runs[:4]]
+    assert [each.get("width") for each in options] == [None, 8, 8, 8]
+    assert {each["lr"] for each in options} == {0.25}
+    config.write_text("model: {widht: 8}")
+    with pytest.raises(UserError, match="no option --model.widht"):
+        plan("sfinet-components", config=str(config))
+
+
 def test_benchmarks_are_found_in_one_folder(tmp_path):
     fakes.cub(tmp_path / "birds/CUB_200_2011")
     fakes.dogs(tmp_path / "dogs")

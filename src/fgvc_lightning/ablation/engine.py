@@ -29,9 +29,12 @@ class Engine(Protocol):
         """Look at the datasets afresh from now on."""
 
     def resolve(
-        self, args: Sequence[str], *, base: str | None, size: Size
+        self, args: Sequence[str], *, base: str | None, size: Size, shared_files: bool
     ) -> RunConfig:
-        """Turn arguments of `fgvc fit` into settings, over the recipe `base`."""
+        """Turn arguments of `fgvc fit` into settings, over the recipe `base`.
+
+        With `shared_files`, config files may have options that the model lacks.
+        """
 
     def choose_size(
         self, configs: Sequence[RunConfig], threads: int, earlier: RunConfig | None

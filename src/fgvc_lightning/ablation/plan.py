@@ -368,7 +368,10 @@ class Plan:
         size = self._sizes.get(self._size_key(settings), {})
         if (asked := repr((words, size))) not in self._resolved:
             base = None if is_file else self.spec.base
-            self._resolved[asked] = self.engine.resolve(words, base=base, size=size)
+            # `_usual` names no model, so it finds a misspelt option in a file.
+            self._resolved[asked] = self.engine.resolve(
+                words, base=base, size=size, shared_files="model" in settings
+            )
         return self._resolved[asked]
 
     def _note(self, note: str) -> None:

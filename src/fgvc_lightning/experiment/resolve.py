@@ -43,6 +43,7 @@ def resolve(
     base: str | None = None,
     size: Settings | None = None,
     earlier: RunConfig | None = None,
+    shared_files: bool = False,
 ) -> RunConfig:
     """Turn the arguments of `fgvc fit`, less `--out`, into checked plain data.
 
@@ -51,6 +52,8 @@ def resolve(
         base: A sweep's recipe, for the methods that it suits.
         size: The model that a sweep chose for all its cells under `fast`.
         earlier: The config of the run being resumed, whose size and preset stay.
+        shared_files: The config files serve several methods, so this one goes without
+            the options that it lacks.
     """
     base = base and recipes.choose("base", base, recipes.recipe_files())
     class_path, recipe, preset, minutes, inherited, settings, overrides = read_choices(
@@ -64,6 +67,13 @@ def resolve(
     cli = cli_for(method, data_class(own_data))
     for option in recipes.own_options(method):
         cli.require_known(option)
+    if shared_files:
+        settings = {
+            key: value
+            for key, value in settings.items()
+            if not key.startswith("model.")
+            or ".".join(key.split(".")[:2]) in cli.options
+        }
     recipe, recipe_settings = recipes.recipe_of(method, recipe, base)
     edition = str(
         settings.pop(
@@ -108,7 +118,9 @@ def resolve(
     if minutes is None or size is not None:
         return config
     size = size_of(earlier, minutes) or choose_size([config], torch.get_num_threads())
-    return resolve(arguments, base=base, size=size, earlier=earlier)
+    return resolve(
+        arguments, base=base, size=size, earlier=earlier, shared_files=shared_files
+    )
 
 
 def _parse(
