@@ -1,7 +1,10 @@
 """Grids whose cells each choose an option on validation photos."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from fgvc_lightning.ablation import launch
 from fgvc_lightning.errors import UserError
 from tests.sweeping import logs, run, table, write_spec
 
@@ -22,6 +25,30 @@ def test_each_cell_tests_only_its_best_candidate(tmp_path):
 
     assert run(spec) == 0
     assert logs(spec) == printed
+
+
+@pytest.mark.parametrize(("spare", "trained_again"), [(50, 0), (10**30, 3)])
+def test_a_winner_trains_again_only_if_the_disk_had_no_room_for_it(
+    spare, trained_again, tmp_path, monkeypatch
+):
+    def start(*arguments, **options):
+        _, folder, test, _ = arguments[1]
+        if test:
+            lacking.append(not (folder / "last.ckpt").exists())
+        return real(*arguments, **options)
+
+    real, lacking = launch.Launch, []
+    monkeypatch.setattr(
+        "fgvc_lightning.ablation.driver.launch", Mock(wraps=launch, Launch=start)
+    )
+    monkeypatch.setattr("fgvc_lightning.ablation.grid.SPARE_CHECKPOINTS", spare)
+
+    assert (
+        run(write_spec(tmp_path, axes=TAGS, tune=TUNE, seeds=[0]), "--keep=none") == 0
+    )
+
+    assert (len(lacking), sum(lacking)) == (3, trained_again)
+    assert not list(tmp_path.glob("out/runs/*/last.ckpt"))
 
 
 def test_a_candidate_that_fails_is_named_and_passed_over(tmp_path):

@@ -1,14 +1,17 @@
 """Hands out a fixed list of runs, each exactly once, and records them in Optuna."""
 
+import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 
 from optuna.trial import TrialState
 
 from fgvc_lightning.ablation.ledger import Ledger
-from fgvc_lightning.ablation.plan import Run
+from fgvc_lightning.ablation.plan import Run, describe, merit
 from fgvc_lightning.runs import RunFolder
 
 KEEP_MARKER = "keep-checkpoint"
+SPARE_CHECKPOINTS = 50
 
 
 def discard_checkpoint(folder: RunFolder) -> None:
@@ -63,6 +66,36 @@ class GridQueue:
             self.failures[run.id] = failure
             self._ledger.fail(number)
         else:
-            discard_checkpoint(run.folder)
+            self._free_disk(run)
             self._ledger.complete(number, run)
         self._ledger.claims.release(run.id)
+
+    def _free_disk(self, run: Run) -> None:
+        discard_checkpoint(run.folder)
+
+
+class TuningQueue(GridQueue):
+    """Keeps each cell's best checkpoint, so that its test needs no second training."""
+
+    def __init__(self, ledger: Ledger, runs: Sequence[Run]) -> None:
+        super().__init__(ledger, runs)
+        self._rivals: dict[str, list[Run]] = defaultdict(list)
+        for run in runs:
+            self._rivals[describe(run.at)].append(run)
+
+    def _free_disk(self, run: Run) -> None:
+        rivals, claims = self._rivals[describe(run.at)], self._ledger.claims
+        best = max(rivals, key=lambda rival: merit(rival.folder.read_result()))
+        if run is not best or not _has_room(run.folder):
+            discard_checkpoint(run.folder)
+        for rival in rivals:
+            beaten = rival.id not in (best.id, run.id) and rival.is_done()
+            if beaten and rival.folder.checkpoint.exists() and claims.take(rival.id):
+                discard_checkpoint(rival.folder)
+                claims.release(rival.id)
+
+
+def _has_room(folder: RunFolder) -> bool:
+    """The runs still to come need the disk more than a waiting checkpoint does."""
+    size = folder.checkpoint.stat().st_size if folder.checkpoint.exists() else 0
+    return shutil.disk_usage(folder.path).free > SPARE_CHECKPOINTS * size

@@ -232,7 +232,7 @@ class Plan:
             )
 
     def _tuned(self, cell: CellEntry, settings: Settings, soft: Settings) -> RunConfig:
-        """The cell's best candidate so far: by validation score, and then by loss."""
+        """The cell's best candidate so far."""
         assert self.spec.tune
         key, seed, runs = self.spec.tune.key, self.manifest.seeds[0], {}
         for value in self.spec.tune.values:
@@ -250,7 +250,7 @@ class Plan:
         results = {
             value: self.earlier.result_of(run.folder) for value, run in runs.items()
         }
-        best = max(runs, key=lambda value: _merit(results[value]))
+        best = max(runs, key=lambda value: merit(results[value]))
         cell.tuned = best if results[best] else ""
         return runs[best].config
 
@@ -384,7 +384,8 @@ def _training_words(command: str) -> str:
     return re.sub(r" --(seeds|margin|metric) \S+", "", command)
 
 
-def _merit(result: dict | None) -> tuple[float, float]:
+def merit(result: dict | None) -> tuple[float, float]:
+    """Ranks a cell's candidates: by validation score, and then by loss."""
     if result is None:
         return -1, 0
     return score(result, "val") or 0, -result["metrics"].get("val/loss", 0)

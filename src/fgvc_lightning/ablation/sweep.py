@@ -6,7 +6,7 @@ from typing import Literal
 from fgvc_lightning import ownership
 from fgvc_lightning.ablation.budget import Workers
 from fgvc_lightning.ablation.driver import drive
-from fgvc_lightning.ablation.grid import GridQueue, keep_checkpoint
+from fgvc_lightning.ablation.grid import GridQueue, TuningQueue, keep_checkpoint
 from fgvc_lightning.ablation.ledger import Ledger
 from fgvc_lightning.ablation.manifest import FILE_NAME, run_folder
 from fgvc_lightning.ablation.plan import Plan, Run, describe
@@ -156,7 +156,7 @@ class Sweep:
         self, runs: list[Run], ledger: Ledger, workers: Workers, study: str
     ) -> dict[str, str]:
         plan, manifest = self.plan, self.plan.manifest
-        grid = GridQueue(ledger, runs)
+        grid = (GridQueue if runs[0].test else TuningQueue)(ledger, runs)
         try:
             drive(grid, plan.engine, workers, study)
         finally:
