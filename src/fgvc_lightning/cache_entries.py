@@ -52,7 +52,8 @@ def recall(path: Path, default: Any = None) -> Any:
 
 
 def _checksum(name: str, parts: Iterable[memoryview]) -> bytes:
-    digest = xxhash.xxh3_64(name.encode())  # Or one entry could pass for another.
+    # The checksum covers the name, so one entry cannot pass for another.
+    digest = xxhash.xxh3_64(name.encode())
     for part in parts:
         digest.update(part)
     return digest.digest()

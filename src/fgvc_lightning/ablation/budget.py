@@ -58,7 +58,8 @@ class Budget:
         if not self._asked and runs:
             costs = [self._cost(run) for run in runs]
             free = psutil.virtual_memory().available
-            # Without a measure, GPUs each get their run, and a CPU gets one in all.
+            # If the memory is unknown, start one run on each GPU, or one run on the
+            # CPU.
             unknown = 1 if gpus else free
             need = max(
                 c.memory_bytes * MEMORY_HEADROOM if c else unknown for c in costs

@@ -48,7 +48,7 @@ def drive(queue: Queue, engine: Engine, workers: Workers, title: str) -> None:
     def start(worker: int, run: Run, attempt: int = 1, epochs: int = 0) -> None:
         folder = run.folder
         if not folder.checkpoint.exists():
-            # A search trained it and freed its disk; testing takes training again.
+            # If a search deleted the checkpoint, the run must train again to be tested.
             folder.result.unlink(missing_ok=True)
             folder.history.unlink(missing_ok=True)
         epochs = max(epochs, len(folder.read_history()))

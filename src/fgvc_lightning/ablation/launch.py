@@ -35,7 +35,7 @@ _NO_DISK = tuple(
 @dataclass(frozen=True)
 class Failure:
     cause: str
-    # Lower explains more: when one rank fails, the rest fail for want of it.
+    # When one rank fails, the others fail too. The lowest value marks the first cause.
     precedence: int
 
     @property

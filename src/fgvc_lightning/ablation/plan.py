@@ -48,7 +48,7 @@ class Earlier:
     """What a sweep's folder already holds: all that a plan learns from the disk."""
 
     manifest: Manifest | None = None
-    config: RunConfig | None = None  # Of one of its runs.
+    config: RunConfig | None = None  # The config of any one of its runs.
     result_of: Callable[[RunFolder], dict | None] = lambda folder: None
 
     @classmethod

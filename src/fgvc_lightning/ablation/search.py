@@ -112,7 +112,8 @@ class SearchQueue:
 
     def _claim(self, trial: optuna.Trial) -> Run | None:
         if trial.number not in self._runs:
-            # Seeded by the trial's number: a resumed search neither repeats nor strays.
+            # The trial's number is the seed, so a resumed search continues as it would
+            # have.
             self._study.sampler = optuna.samplers.TPESampler(seed=trial.number)
             trial = optuna.Trial(self._study, trial._trial_id)
             for name, dimension in self._search.space.items():

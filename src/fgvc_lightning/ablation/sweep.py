@@ -79,7 +79,7 @@ class Sweep:
         ownership.claim(ownership.REPORT, [folder / "report.html"])
         cells = {describe(r.at) if r.test else r.name: r for r in self.to_do()}
         met: set[tuple[str, str]] = set()
-        # Of a large table: an even sample of cells, and then each value that it missed.
+        # In a large table, check an even sample of cells and each value that it missed.
         sample = dict(list(cells.items())[:: len(cells) // MAX_CHECKED + 1])
         for cell, run in (sample | cells).items():
             if cell not in sample and met >= run.at.items():

@@ -23,14 +23,14 @@ from fgvc_lightning.backbones.tracing import layouts, trace
 from fgvc_lightning.backbones.zoom import find_windows, tap_zoomed
 from fgvc_lightning.errors import UserError, first_line, require
 
-# Of activations over all layers. More at a time would overflow the processor's cache.
+# The limit counts the activations of all layers. More would overflow the CPU's cache.
 _CPU_PART_BYTES = 2**31
 
 
 class Draft(NamedTuple):
     """A cheaper pass of a frozen backbone, whose stages have the usual shapes."""
 
-    half_size: bool = False  # Of the zoom.
+    half_size: bool = False  # Read the window at half the zoom.
     bfloat16: bool = False
 
 
@@ -208,7 +208,8 @@ class Backbone(nn.Module):
             for block in module
         ]
         require(blocks, f"model.compile: {self.key[0]} has no repeated blocks")
-        # Swin's stages and shifts, to train and to score, pass torch's limit of 8.
+        # Swin needs more than torch's 8 compiled variants for its stages, shifts and
+        # modes.
         torch._dynamo.config.recompile_limit = 64
         drops = any(isinstance(layer, DropPath) for layer in self.modules())
         for block in blocks:

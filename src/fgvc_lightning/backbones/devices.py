@@ -20,7 +20,7 @@ def has_cuda(*, wanted: bool) -> bool:
             "or choose the CPU",
         )
         os.environ["CUDA_VISIBLE_DEVICES"] = (
-            ""  # Or Lightning would ask it for its seed.
+            ""  # Otherwise Lightning would ask the unusable GPU for its random state.
         )
     return torch.cuda.is_available() and not problem
 

@@ -18,7 +18,8 @@ from fgvc_lightning.machine import cpu_facts
 _MKL_IS_SLOW = torch.backends.mkldnn.is_available() and "AMD" in cpu_facts().get(
     "vendor_id", ""
 )
-_WORTH_A_CONVOLUTION = 2**24  # Multiplications; below, setting one up costs more.
+# With fewer multiplications, setting up a convolution costs more than it saves.
+_WORTH_A_CONVOLUTION = 2**24
 
 
 def use_fast_kernels(model: nn.Module) -> None:

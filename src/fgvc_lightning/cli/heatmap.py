@@ -133,7 +133,8 @@ def _targets(options: argparse.Namespace) -> dict[Path, Path]:
 def _save(figure: "Figure", path: Path) -> None:
     with replacing(path, OWNER) as partial:
         figure.savefig(partial, dpi="figure")
-    figure.clear()  # Or its pictures would wait for a full garbage collection.
+    # Otherwise its pictures stay in memory until a full garbage collection.
+    figure.clear()
 
 
 def _boxed_samples(options: argparse.Namespace) -> list["Sample"]:

@@ -249,7 +249,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             parser.error(f"{option} is not an option of a sweep, or lacks its value")
         key = option.removeprefix("--")
         if key in overrides and (key == "config" or key.endswith("+")):
-            parser.error(f"a sweep takes {option} once")  # Any other: the last wins.
+            # For other repeated options, the last value wins.
+            parser.error(f"a sweep takes {option} once")
         overrides[key] = value
     arguments = parser.parse_args(own)
     arguments.overrides = overrides

@@ -205,7 +205,8 @@ def build_data(settings: dict[str, Any]) -> Any:
     arguments = dict(settings)
     cls = data_class(arguments.pop("class_path", None))
     if cls is FGVCDataModule and not arguments.get("transforms"):
-        return cls(**arguments)  # Nothing to instantiate, and a parser takes time.
+        # There is nothing to instantiate, and building a parser takes time.
+        return cls(**arguments)
 
     def build() -> Any:
         return cls(**vars(_arguments(cls, arguments)))

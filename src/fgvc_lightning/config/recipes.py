@@ -95,7 +95,8 @@ def preset_for(
 ) -> Settings:
     """What a preset and its `layers` set, each followed by the method's own for it."""
     files = [*_files_of(method), recipe_files()[recipe.partition("+")[0]]]
-    if files[-1].stem == "config":  # Only a variant has more to say than the class.
+    # Only a variant of a recipe adds settings to those of the class.
+    if files[-1].stem == "config":
         files.pop()
     content = read_preset(preset)
     settings: Settings = {}

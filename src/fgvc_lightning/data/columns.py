@@ -135,7 +135,8 @@ def _named(table: Table, heading: str | None, role: str) -> int | None:
 def _label_column(table: Table, others: list[int]) -> int | None:
     """The column of class names, or None if each class has a column of its own."""
     found = [i for i in table.find(LABEL_HEADINGS) if i in others]
-    if table.find(_RANKS) and table.find(["species"]):  # There, a class is a rank.
+    # In a taxonomic table, `class` is a rank such as Aves, and not the label.
+    if table.find(_RANKS) and table.find(["species"]):
         found = [i for i in found if i not in table.find(["class"])]
     found += [i for i in table.find(_RARER_LABELS) if i in others]
     if not found and len(others) > 1 and _are_one_hot(table, others):

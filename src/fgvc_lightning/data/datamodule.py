@@ -25,7 +25,7 @@ from fgvc_lightning.errors import require
 from fgvc_lightning.machine import usable_cores
 
 MAX_SIZE = 4096
-# Runs without augmentation are short, and do not earn a larger cache of pixels.
+# Runs without augmentation are short, so a larger pixel cache would not pay off.
 _MOST_PLAIN_BYTES = 5e9
 
 
@@ -126,7 +126,8 @@ class FGVCDataModule(SplitDataset, LightningDataModule):
             augment,
             Augmentation(blur, sharpen, tuple(extra)),
         )
-        self.seed: int | None = None  # Of order and crops; by default torch's.
+        # It sets the order and the crops, and defaults to torch's seed.
+        self.seed: int | None = None
         self.first_epoch = 0
 
         require(

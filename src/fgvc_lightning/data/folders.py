@@ -17,7 +17,7 @@ from fgvc_lightning.data.samples import (
 )
 from fgvc_lightning.errors import UserError, require
 
-# Names for a heap of photos, which no class has.
+# A folder with one of these names holds unsorted photos, and is not a class.
 _HEAP = re.compile(
     r"(images?|imgs?|photos?|pictures?|jpe?gs?|data)[\W_]*(part)?[\W_\d]*"
 )

@@ -105,7 +105,8 @@ def make_loader(
         persistent_workers=workers > 0,
         multiprocessing_context="fork" if workers else None,
         worker_init_fn=partial(_die_with_parent, os.getpid()),
-        generator=torch.Generator(),  # Or each epoch would draw from the global one.
+        # Otherwise each epoch would draw from torch's global generator.
+        generator=torch.Generator(),
     )
 
 

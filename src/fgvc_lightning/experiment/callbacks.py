@@ -78,7 +78,7 @@ class LastCheckpoint(ModelCheckpoint):
             p.nbytes * (3 if p.requires_grad else 1) for p in module.parameters()
         )
         if module.backbone.frozen and size > _FREE_BYTES:  # type: ignore[union-attr]
-            size = math.inf  # Nearly all of it would only be written again.
+            size = math.inf  # Most of a frozen model would only be written again.
         wait = min((size - _FREE_BYTES) / _BYTES_A_SECOND, _LONGEST_WAIT)
         due = time.monotonic() - self._saved_at > wait
         if is_last_epoch(trainer) or trainer.strategy.broadcast(due):

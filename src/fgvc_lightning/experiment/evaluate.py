@@ -211,7 +211,8 @@ def _settings(model: Classifier, given: Settings, overrides: list[str]) -> RunCo
             k: v for k, v in settings.items() if not k.endswith(("dataset", "_column"))
         }
     elif trained and not own_data and model.record["data"]["kind"] == "folders":
-        settings["data.dataset"] = "folders"  # Whatever has been put beside them since.
+        # Read class folders again, even if a CSV file now lies beside them.
+        settings["data.dataset"] = "folders"
     if trained:
         for key in ("project", "group", "name", "axes"):
             settings[f"tracking.{key}"] = trained["tracking"][key]

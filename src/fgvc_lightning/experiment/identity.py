@@ -95,7 +95,7 @@ def code_of(config: RunConfig) -> dict[str, str]:
     # Release 0.1.0 could end these runs with a stale validation and calibration.
     if not trainer.keys().isdisjoint(_VALIDATION_TIMES):
         code["final_validation"] = "2"
-    # And it gave these other random numbers than their table's default cell.
+    # It also gave these cells other random numbers than their table's default cell.
     model = config["model"]["init_args"]
     controls = (model.get("noise_score"), model.get("selector"))
     if "random" in controls or model.get("gcn_depth", 1) != 1:

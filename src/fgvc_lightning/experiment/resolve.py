@@ -84,7 +84,7 @@ def resolve(
 
     def parse(*layers: str) -> dict[str, Any]:
         packaged = recipe_settings | recipes.preset_for(method, recipe, preset, layers)
-        # These may have options that the method lacks, and know no data but ours.
+        # Recipes may have options that the method or a user's data module lacks.
         packaged = {
             k: v
             for k, v in packaged.items()
@@ -146,6 +146,6 @@ def _parse(
 
 
 def _at_most_the_classes(number: int, data: dict[str, Any]) -> int:
-    with suppress(UserError):  # Reported when the data is needed.
+    with suppress(UserError):  # The error is reported later, when the data is needed.
         return min(number, class_count(data))
     return number

@@ -29,13 +29,14 @@ from fgvc_lightning.records import RunConfig, Settings, flatten
 
 # The share of the matrix rate that a backbone reaches, in 16 bits and in 32.
 _MIXED_EFFICIENCY, _FULL_EFFICIENCY = 0.45, 0.7
-_FROZEN_SPEED_UP = 1.9  # Of `backbones.frozen` over that, in bfloat16 on a CPU.
+# How much faster `backbones.frozen` is than that, in bfloat16 on a CPU.
+_FROZEN_SPEED_UP = 1.9
 # An epoch of the head on a photo takes as long as this much work in a backbone.
 _HEAD_GMAC = 0.625
 _START_SECONDS = 10
 _STAGE_BYTES = (110e3, 660e3)  # The most that a photo stores, without and with a zoom.
-_PLANNED_SHARE = 0.85  # Of the time; the rest is for a wrong estimate.
-_THREAD_SCALING = 0.9  # n threads do the work of n to this power.
+_PLANNED_SHARE = 0.85  # The rest of the time allows for a wrong estimate.
+_THREAD_SCALING = 0.9  # The speed grows with the number of threads to this power.
 _CLEARLY_FASTER = 1.15  # A smaller gain is noise, and would unsettle the choice.
 _JOB_START_SECONDS = 600
 

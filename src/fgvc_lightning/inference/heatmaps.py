@@ -33,7 +33,7 @@ from fgvc_lightning.inference.sheet import Panel, Row, Sheet, draw
 
 Stage = int | Literal["last", "all"]
 MAX_PANELS = 400
-SIMILAR_PHOTOS = 2  # Of each class.
+SIMILAR_PHOTOS = 2  # Shown for each class.
 _SIGNED = LinearSegmentedColormap.from_list(
     "", np.array([BLUE, [225] * 3, ORANGE]) / 255
 )

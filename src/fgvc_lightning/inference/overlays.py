@@ -68,7 +68,8 @@ def _grad_cam(model: Classifier, images: Tensor) -> tuple[list[Tensor], Tensor, 
     """The stages, the logits, and the `(B, S)` Grad-CAM of the last stage."""
     learning = [p for p in model.backbone.parameters() if p.requires_grad]
     try:
-        model.backbone.requires_grad_(False)  # Or the pass would keep its activations.
+        # Otherwise the pass would keep its activations.
+        model.backbone.requires_grad_(False)
         with torch.enable_grad(), model.backbone.watch(grad=True) as passes:
             logits = model(images)
             last = passes[0][-1]

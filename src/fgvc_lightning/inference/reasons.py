@@ -19,7 +19,7 @@ _SIDE, _BLUR = 64, 2.5  # Single patches are noisy, so the map is a little smoot
 
 class Reason(NamedTuple):
     labels: list[int]  # The predicted class and the runner-up.
-    confidences: list[float]  # Of those two.
+    confidences: list[float]  # The probabilities of those two classes.
     evidence: Tensor  # (h, w): above 0 for the first, and below for the second.
     window: Tensor  # (4,): what it covers of the crop; see `Backbone.windows`.
 
@@ -34,7 +34,8 @@ class Reasons:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.model = predictor, predictor.model
-        self.model.requires_grad_(False)  # Or a pass would keep all its activations.
+        # Otherwise a pass would keep all its activations.
+        self.model.requires_grad_(False)
         backbone = self.model.backbone
         self.blocks, self.norms, self.prefix = [], [], 0
         # A class token has gathered the evidence before the last stage, and is added to

@@ -126,7 +126,8 @@ class Details:
     @cached_property
     def classes(self) -> Classes:
         trained_on = Counter[str]()
-        if self.folder.config.exists():  # Or else a split.csv here is not this run's.
+        # Otherwise the split.csv in this folder belongs to another run.
+        if self.folder.config.exists():
             with suppress(OSError, ValueError, KeyError):
                 rows = read_csv(self.folder.split)
                 trained_on.update([r["label"] for r in rows if r["split"] == "train"])

@@ -53,7 +53,7 @@ def pattern_weights(published: Sequence[float | None]) -> np.ndarray | None:
 
 def _effects(summary: Summary, cells: list[Cell], groups: int) -> Iterator[Effect]:
     """For cells that were tested on the same photos, one of `groups` such sets."""
-    # While some runs are missing, the seeds that give the most to go on.
+    # While some runs are missing, use the seeds that give the most information.
     seeds = max(
         sorted({cell.seeds for cell in cells}, key=sorted),
         key=lambda s: (sum(s <= cell.seeds for cell in cells) - 1) * (len(s) - 0.99),

@@ -42,7 +42,7 @@ Line = tuple[Sequence[float], Sequence[float]]
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # Of its files.
+    name: str  # Its files are named after this.
     caption: str
     figure: Figure
 

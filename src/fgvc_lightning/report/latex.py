@@ -106,7 +106,7 @@ def _columns(layout: Layout) -> tuple[str, float]:
     ]
     gaps = GAP_POINTS * (len(texts) - 1)
     room = COLUMN_POINTS if sum(least) + gaps <= COLUMN_POINTS else PAGE_POINTS
-    # Every column gives up the same share of what it can spare.
+    # Every column shrinks by the same share of its spare width.
     spare = sum(natural) - sum(least)
     share = min(max((sum(natural) + gaps - room) / spare, 0), 1) if spare else 0
     widths = [n - share * (n - m) for n, m in zip(natural, least, strict=True)]

@@ -50,7 +50,7 @@ class Cell:
     status: str
     reason: str  # Why it was skipped, or the causes of its failures.
     runs: list[TestedRun]
-    folders: list[RunFolder]  # Of all its seeds, finished or not.
+    folders: list[RunFolder]  # One for each seed, finished or not.
     validation: float | None
     paper: float | None
     interval: stats.Interval | None = None  # Student's, over its own seeds.

@@ -29,7 +29,7 @@ from fgvc_lightning.report.figures import (
 from fgvc_lightning.report.results import Cell, Effect, Summary
 from fgvc_lightning.runs import as_number
 
-MAX_ROWS = 30  # Of a plot with one line a cell.
+MAX_ROWS = 30  # The limit for a plot that has one row for each cell.
 MAX_CURVES = 60
 MAX_TICKS = 10
 MAX_TRENDS = 8

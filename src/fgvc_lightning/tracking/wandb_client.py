@@ -29,7 +29,7 @@ _SETTINGS = {
     "console": "off",
     "reinit": "create_new",
     "finish_timeout_raises": True,
-    # Nothing about the machine. Its probes are slow, and some use the network.
+    # Record nothing about the machine. W&B's probes are slow, and some use the network.
     "x_disable_stats": True,
     "x_disable_meta": True,
     "x_disable_machine_info": True,

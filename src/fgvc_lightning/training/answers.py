@@ -16,7 +16,7 @@ from fgvc_lightning.backbones.kernels import full_precision
 from fgvc_lightning.training.familiarity import familiarity
 from fgvc_lightning.training.scores import OUTPUT
 
-# Calibrated leads over the runner-up that the next pass hardly ever overturns.
+# The next pass hardly ever overturns a calibrated lead that is larger than these.
 _HALF_SIZE_LEAD, _BFLOAT16_LEAD = 2.0, 0.2
 
 

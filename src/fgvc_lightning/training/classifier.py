@@ -43,7 +43,7 @@ class Classifier(LightningModule):
     capped_defaults: ClassVar[dict[str, int]] = {}
     head: nn.Module
     calibration: Tensor  # The temperature behind confidences, from held-out photos.
-    scores: Scores  # Of the latest validation or test pass.
+    scores: Scores  # From the latest validation or test pass.
 
     def __init__(self, num_classes: int, image_size: int = 384, **kwargs: Any) -> None:
         super().__init__()
@@ -187,7 +187,8 @@ class Classifier(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.record["layout"] = [self.backbone.key[1:], *self.backbone.layout.stored()]
         checkpoint[checkpoints.RECORD] = self.record
-        checkpoint["state_dict"]["calibration"] = self.calibration  # Never an average.
+        # Weight averaging would otherwise store an average of the temperature too.
+        checkpoint["state_dict"]["calibration"] = self.calibration
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         source = self._trainer and self._trainer.ckpt_path

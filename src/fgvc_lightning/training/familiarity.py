@@ -13,8 +13,8 @@ from torch import Tensor
 
 from fgvc_lightning.training.probe import fit_gaussians
 
-FLAGGED_SHARE = 0.05  # Of new photos of the known classes.
-_LEAST_WEIGHT = 0.01  # Of the other directions.
+FLAGGED_SHARE = 0.05  # The share of new, known photos that are flagged.
+_LEAST_WEIGHT = 0.01  # The least weight of directions in which no classes differ.
 # Cross-validation ends once it has judged this many photos.
 _ENOUGH_PHOTOS = 2000
 _FEWEST_PHOTOS = 10

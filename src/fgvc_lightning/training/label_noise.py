@@ -13,7 +13,7 @@ from fgvc_lightning.training.calibration import fit_temperature
 from fgvc_lightning.training.familiarity import distances, each_fold, fit_classes
 
 _SURELY_WRONG = 2.0  # Log odds.
-_FEWEST_EXAMPLES = 2  # Of a photo's own class, for it to be judged.
+_FEWEST_EXAMPLES = 2  # A photo is judged only if its class has this many others.
 _PHOTOS_AT_ONCE = 4096
 
 
@@ -56,7 +56,7 @@ def _judge(
     typical = own.minimum(rival)[judges].median()
     leads = ((own + typical) / (rival + typical)).log()
     leads /= leads[judges].abs().median() + 1e-9
-    # Only close calls set the scale, which plainly wrong labels would flatten.
+    # Only close calls set the scale, because plainly wrong labels would flatten it.
     pairs = F.pad(leads[judges & (leads.abs() <= 1), None], (1, 0))
     leads /= fit_temperature(pairs, torch.zeros(len(pairs), dtype=torch.long))
     return Suspicion(suggested, leads.where(own.isfinite(), -torch.inf))

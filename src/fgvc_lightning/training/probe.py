@@ -56,7 +56,8 @@ def fit_gaussians(features: Tensor, labels: Tensor, num_classes: int) -> Gaussia
     """
     count, channels = features.shape
     centre, spread = features.mean(0), features.std(0)
-    spread = spread + 0.1 * spread.mean() + 1e-6  # Or a channel at rest would rule.
+    # Otherwise a nearly constant channel would dominate.
+    spread = spread + 0.1 * spread.mean() + 1e-6
     standard = (features - centre) / spread
     sizes = labels.bincount(minlength=num_classes)
     sums = standard.new_zeros(num_classes, channels).index_add_(0, labels, standard)
@@ -77,7 +78,7 @@ def fit_probe(features: Tensor, labels: Tensor, num_classes: int) -> nn.Linear:
     weight = torch.linalg.solve(shrunk, means.T.double()).T.to(features.dtype)
     bias = ((sizes + 1) / count).log() - (weight * means).sum(1) / 2
 
-    # The analysis is far too sure of itself, which would leave training no gradient.
+    # The raw logits are far too confident, and would leave training no gradient.
     some = torch.linspace(0, count - 1, min(count, _SCALING_PHOTOS)).long()
     logits = ((features[some] - centre) / spread) @ weight.T + bias
     scale = logits.std(1).mean().clamp_min(1e-6)

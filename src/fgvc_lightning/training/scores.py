@@ -28,7 +28,7 @@ class Scores:
     confidence: Tensor
     correct: dict[str, Tensor]  # By head.
     temperature: float
-    ranks: Tensor  # Of the label among the classes, from 1.
+    ranks: Tensor  # The label's rank among the classes, from 1.
     temperatures: Temperatures
 
 

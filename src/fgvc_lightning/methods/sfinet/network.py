@@ -68,7 +68,8 @@ class FeatureFilter(nn.Module):
         settings = self.settings
         weight, bias = self.classifier.weight.detach(), self.classifier.bias.detach()
         tokens = tokens.detach().to(weight.dtype)
-        device = "cpu" if tokens.is_meta else tokens.device.type  # Counting its GMAC.
+        # Meta tensors are used to count the GMAC.
+        device = "cpu" if tokens.is_meta else tokens.device.type
         with torch.autocast(device, enabled=False):
             ambiguity = functional.ambiguity_map(
                 tokens,

@@ -54,7 +54,8 @@ class DatasetRecord(Callback):
 
     def on_train_start(self, trainer: Any, model: Any) -> None:
         model.train()  # A loaded model arrives in evaluation mode.
-        for key in ("familiarity", "examples", "drafts"):  # Of the weights so far.
+        # These describe the old weights, which training will change.
+        for key in ("familiarity", "examples", "drafts"):
             model.record.pop(key, None)
         dataset = getattr(trainer.train_dataloader, "dataset", None)
         if names := _classes(dataset):
