@@ -49,7 +49,7 @@ def write_sweep(out, axes, *, seeds=2, states=(), metrics=(), paper=False, **fie
 def write_run(run, seed, metrics):
     luck = random.Random(run.path.name)
     skill = 0.5 + 0.4 * random.Random(run.path.name.partition("-")[0]).random()
-    config = toy_engine.resolve([], "toy", {})
+    config = toy_engine.resolve([], "toy", {}, False)
     config["seed_everything"] = seed
     right = [luck.random() < skill for _ in range(PHOTOS)]
     metrics = {key: value + luck.random() / 50 for key, value in metrics.items()}

@@ -59,6 +59,15 @@ def test_doubling_levels_have_a_trend_in_their_logarithm(tmp_path):
     assert summary.effects[0].comparison.difference == pytest.approx(8, abs=0.7)
 
 
+def test_losses_where_the_paper_has_gains_disagree_whatever_the_slope(tmp_path):
+    summary = planted(tmp_path, {"rows": list("abcd")}, [85, 65, 75, 85], paper=True)
+
+    paper = summary.effects[-1]
+    assert paper.comparison.difference > paper.comparison.margin
+    assert (paper.verdict, len(paper.opposed)) == ("disagrees", 2)
+    assert "2 of our cells differ from the default in the opposite" in summary.verdict
+
+
 @pytest.mark.parametrize(
     ("share", "photos", "verdict"),
     [

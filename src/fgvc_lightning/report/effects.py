@@ -85,7 +85,22 @@ def _effects(summary: Summary, cells: list[Cell], groups: int) -> Iterator[Effec
     pattern = pattern_weights([cell.paper for cell in cells])
     if pattern is not None and summary.scoring.is_published:
         slope = stats.contrast(credit, pattern, summary.step, risk)
-        yield Effect(f"paper{where}", where, slope, _agreement(slope), is_paper=True)
+        # A slope can be high while the table has another shape altogether.
+        opposed = tuple(_opposed(summary, cells))
+        verdict = "disagrees" if opposed else _agreement(slope)
+        yield Effect(
+            f"paper{where}", where, slope, verdict, is_paper=True, opposed=opposed
+        )
+
+
+def _opposed(summary: Summary, cells: list[Cell]) -> Iterator[str]:
+    names = {cell.name for cell in cells}
+    for cell, entry in zip(summary.cells, summary.manifest.cells, strict=True):
+        found, theirs = cell.comparison, summary.cells[entry.reference or 0].paper
+        if not (found and found.differs) or cell.paper is None or theirs is None:
+            continue
+        if cell.name in names and found.difference * (cell.paper - theirs) < 0:
+            yield cell.name
 
 
 def _questions(

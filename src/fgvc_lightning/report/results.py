@@ -87,6 +87,8 @@ class Effect:
     axis: AxisEntry | None = None
     points: tuple[tuple[str, float], ...] = ()
     is_paper: bool = False
+    # The cells that surely differ from their reference against the published direction.
+    opposed: tuple[str, ...] = ()
 
 
 @dataclass
