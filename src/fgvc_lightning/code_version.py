@@ -32,8 +32,8 @@ RELEASED = {
     "backbones": (1, "1a91da999a9c"),
     "training": (1, "e4fefd336cbd"),
     "baseline": (1, "4b2e66e808ee"),
-    "herbs": (1, "6297ecc1cfa6"),
-    "sfinet": (1, "4eccc55817d7"),
+    "herbs": (1, "81ba33e0d70c"),
+    "sfinet": (1, "aae99c58e893"),
 }
 
 

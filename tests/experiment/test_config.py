@@ -58,6 +58,18 @@ def test_the_baseline_shares_each_recipe(recipe, data):
     assert baseline.items() <= settings("--recipe", recipe, *data).items()
 
 
+@pytest.mark.parametrize(("edition", "revised"), [(1, False), (2, True)])
+def test_only_todays_presets_have_the_revised_heads(edition, revised):
+    photos = ["--data.root=x", f"--preset_edition={edition}"]
+
+    herbs = settings("--model=HERBS", "--preset=demo", *photos)
+    sfinet = settings("--model=SFINet", "--model.use_sir=false", *photos)
+
+    expected = ("class_layers", 20) if revised else ("head", 2)
+    assert (herbs["boosted"], herbs["head_lr_factor"]) == expected
+    assert sfinet["sum_stages"] is not revised
+
+
 def test_the_command_line_beats_a_file_which_beats_the_preset(tmp_path):
     path = tmp_path / "my.yaml"
     path.write_text(

@@ -1,12 +1,13 @@
 import pytest
 import torch
+from pytorch_lightning import Trainer
 
 from fgvc_lightning import HERBS
 from fgvc_lightning.errors import UserError
 from fgvc_lightning.methods.herbs.functional import selected_counts
 from fgvc_lightning.methods.herbs.loss import decayed_temperature
 from fgvc_lightning.methods.herbs.network import STRUCTURES
-from tests.models import photos, shaken, small, total_loss
+from tests.models import CLASSES, QUIET_TRAINER, photos, shaken, small, total_loss
 from tests.reference import herbs as reference
 from tests.reference.common import assert_agrees
 
@@ -94,3 +95,14 @@ def test_the_false_true_rate_counts_photos_that_only_the_bottom_up_path_gets_rig
 def test_a_setting_out_of_range_is_named(name):
     with pytest.raises(UserError, match=f"model.{name} "):
         small(HERBS, **{name: -1})
+
+
+def test_only_the_nine_class_layers_get_the_boosted_rate():
+    model = small(HERBS, boosted="class_layers", lr=0.1, head_lr_factor=20)
+    model.trainer = Trainer(**QUIET_TRAINER)
+
+    boosted, rest = model.build_optimizer().param_groups
+
+    assert (boosted["lr"], rest["lr"]) == (2.0, 0.1)
+    assert [len(p) for p in boosted["params"]] == [CLASSES] * 18
+    assert len(boosted["params"] + rest["params"]) == len([*model.parameters()])

@@ -54,6 +54,7 @@ def test_ambiguous_tokens_always_go_even_when_they_score_best(size, gammas):
         {"k": 1, "gamma1": 0.3, "gamma2": 0.3, "gcn_depth": 3},
         {"k": 6, "noise_score": "max", "heads": 2, "beta_low": 0.1},
         {"use_sir": False},
+        {"use_sir": False, "sum_stages": False},
         {"use_sir": False, "use_noise_filter": False},
     ],
     ids=str,

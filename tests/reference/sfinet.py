@@ -106,7 +106,8 @@ def run(model, stages, labels):
             affine(f.classifier, g.mean(0)) for f, g in zip(filters, kept, strict=True)
         ]
         by_stage.append(torch.stack(z))
-        outputs.append(z[-1] + reconstitute(sir, kept, adjacencies) if sir else sum(z))
+        alone = sum(z) if model.hparams.sum_stages else z[-1]
+        outputs.append(z[-1] + reconstitute(sir, kept, adjacencies) if sir else alone)
     logits = torch.stack(outputs)
     terms = {"filter": sum(cross_entropy(z, labels) for z in torch.stack(by_stage, 1))}
     if sir:

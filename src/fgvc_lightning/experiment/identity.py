@@ -49,6 +49,8 @@ _UNSTATED = {
     **dict.fromkeys(("model.as_printed", "model.normalized"), False),
     **dict.fromkeys(("model.class_weights", "data.transforms"), None),
     "model.layer_decay": 1,
+    "model.boosted": "head",
+    "model.sum_stages": True,
 }
 _LIBRARIES = ("pytorch_lightning.", "torch.", "torchvision.", "timm.")
 _VALIDATION_TIMES = ("check_val_every_n_epoch", "val_check_interval", "max_steps")
@@ -60,6 +62,8 @@ def defining_settings(config: RunConfig) -> Settings:
     for key in ("model.weights", "init_from"):
         if settings.get(key):
             settings[key] = _weights_digest(Path(settings[key]))
+    if settings.get("model.use_sir"):  # The option then has no effect.
+        settings.pop("model.sum_stages", None)
     # What a user's own data module makes of its options is not known.
     own = {
         key for key in settings if key.startswith("data.") and "data" in settings

@@ -96,7 +96,9 @@ def resolve(
         )
 
     generated = not (own_data or (inherited | settings).get("data.root"))
-    layers = ["generated", "pretrained"][: int(edition)] if generated else []
+    layers = ["generated"] if generated else []
+    if edition == "2":
+        layers.append("pretrained" if generated else "photos")
     parsed = parse(*layers)
     can_probe = method.start_from is not Classifier.start_from and edition == "2"
     if parsed["model"].get("freeze_backbone") and can_probe:

@@ -37,6 +37,8 @@ class HERBS(Classifier):
             softmaxes (the released code).
         quick_start: Start every token as background and the combiner as an average,
             not at random as the released code does. It helps short runs.
+        boosted: Whether `head_lr_factor` applies to the whole head, or only to each
+            classifier's last layer, which bears a far higher rate than the rest.
         lambda_m: λ_m, the weight of the merged loss.
         lambda_d: λ_d, the weight of the dropped loss.
         lambda_l: λ_l, the weight of the layer loss. Without a combiner that is the only
@@ -66,6 +68,7 @@ class HERBS(Classifier):
         dropped_loss: Literal["tanh", "softmax"] = "tanh",
         temperature: float = 64.0,
         temperature_period: float = 0.125,
+        boosted: Literal["head", "class_layers"] = "head",
         **kwargs: Any,
     ) -> None:
         lambdas = {"m": lambda_m, "d": lambda_d, "l": lambda_l, "r": lambda_r}
@@ -98,6 +101,7 @@ class HERBS(Classifier):
         if quick_start:
             self.head.start_quickly()
         self.output, self.dropped_variant = output, dropped_loss
+        self.boosted = boosted
         self.first_temperature = self.temperature = temperature
         self.temperature_period = temperature_period
         self.loss_weights = {"layer": 1.0}
@@ -112,6 +116,10 @@ class HERBS(Classifier):
 
     def start_from(self, probes: list[nn.Linear]) -> None:
         self.head.start_from(probes[-1])
+
+    def boosted_parameters(self) -> Iterable[nn.Parameter]:
+        layers = [self.head] if self.boosted == "head" else self.head.class_layers()
+        return (parameter for layer in layers for parameter in layer.parameters())
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.temperature = loss.decayed_temperature(

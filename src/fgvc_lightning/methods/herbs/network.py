@@ -134,9 +134,13 @@ class HERBSHead(nn.Module):
         """Give the shortcut this probe, which the classifiers then only correct."""
         assert self.shortcut is not None
         self.shortcut.layer.load_state_dict(probe.state_dict())
-        for module in self.modules():
-            if isinstance(module, TokenClassifier | Combiner):
-                module.output.weight *= 0.1
+        for layer in self.class_layers():
+            layer.weight *= 0.1
+
+    def class_layers(self) -> list[nn.Linear]:
+        """The last layer of each classifier."""
+        kinds = TokenClassifier | Combiner
+        return [each.output for each in self.modules() if isinstance(each, kinds)]
 
     def forward(self, stages: list[Tensor]) -> Output:
         layers = (layer for layer in self.modules() if isinstance(layer, nn.Linear))

@@ -7,3 +7,8 @@ presets:
   demo: {width: 128, noise_score: max}
   demo-generated: {width: 32, heads: 2}
   fast: {width: 128, noise_score: max}
+  # Without SIR, the weak early stages would outvote the last one.
+  demo-pretrained: &last-stage {sum_stages: false}
+  demo-photos: *last-stage
+  fast-photos: *last-stage
+  paper-photos: *last-stage

@@ -44,6 +44,8 @@ class SFINet(Classifier):
         xi: ξ, the weight of the filter loss.
         as_printed: Follow the equations exactly, without our residual paths, norm,
             stage weights and added logits.
+        sum_stages: Without SIR, predict from the sum of all stages' logits. Every
+            preset uses the last stage's alone, as the model with SIR does.
     """
 
     capped_defaults: ClassVar[dict[str, int]] = {"k": 4}
@@ -65,6 +67,7 @@ class SFINet(Classifier):
         gcn_depth: int = 1,
         xi: float = 3.0,
         as_printed: bool = False,
+        sum_stages: bool = True,
         **kwargs: Any,
     ) -> None:
         k = min(self.capped_defaults["k"], num_classes) if k is None else k
@@ -85,7 +88,7 @@ class SFINet(Classifier):
 
         shapes = self.backbone.shapes
         filters = [FeatureFilter(shape, num_classes, settings) for shape in shapes]
-        self.head = SFINetHead(filters, None)
+        self.head = SFINetHead(filters, None, sum_stages=sum_stages)
         self.loss_weights = {"filter": xi}
         if use_sir:
             self.loss_weights["classification"] = 1.0

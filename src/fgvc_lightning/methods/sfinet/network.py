@@ -217,17 +217,22 @@ class SFINetHead(nn.Module):
     """Both filters on every stage, then the SIR module if there is one."""
 
     def __init__(
-        self, filters: list[FeatureFilter], sir: Reconstitution | None
+        self,
+        filters: list[FeatureFilter],
+        sir: Reconstitution | None,
+        *,
+        sum_stages: bool,
     ) -> None:
         super().__init__()
         self.filters = nn.ModuleList(filters)
-        self.sir = sir
+        self.sir, self.sum_stages = sir, sum_stages
 
     def forward(self, stages: list[Tensor]) -> Output:
         filtered = [layer(x) for layer, x in zip(self.filters, stages, strict=True)]
         stage_logits = [logits for _, logits in filtered]
         if self.sir is None:
-            return Output(torch.stack(stage_logits).sum(0), stage_logits)
+            used = stage_logits if self.sum_stages else stage_logits[-1:]
+            return Output(torch.stack(used).sum(0), stage_logits)
         logits = self.sir([kept for kept, _ in filtered])
         if isinstance(self.sir, PrintedReconstitution):
             return Output(logits, stage_logits)
