@@ -136,7 +136,7 @@ def test_revision_1_still_gives_the_same_numbers(stored, fgvc):
     }
     shutil.rmtree("results")
 
-    fgvc("sweep", "methods.yaml", "--data.root=cub")
+    fgvc("sweep", "methods.yaml", "--data.root=cub", "--preset_edition=1")
 
     for name, rows in before.items():
         again = RunFolder(Path("results/runs", name)).read_history()

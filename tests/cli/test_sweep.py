@@ -72,7 +72,7 @@ def test_a_row_goes_without_a_config_files_option_that_its_model_lacks(tmp_path)
     assert [each.get("width") for each in options] == [None, 8, 8, 8]
     assert {each["lr"] for each in options} == {0.25}
     config.write_text("model: {widht: 8}")
-    with pytest.raises(UserError, match="no option --model.widht"):
+    with pytest.raises(UserError, match=r"no option --model\.widht"):
         plan("sfinet-components", config=str(config))
 
 

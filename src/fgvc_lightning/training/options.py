@@ -28,7 +28,7 @@ class Options:
         optimizer: The optimiser.
         lr: Peak learning rate of the backbone; it falls to zero on a cosine.
         head_lr_factor: The head's learning rate as a multiple of `lr`. In SFI-Net it
-            applies to the stages' class layers.
+            applies to the stages' class layers, and in HERBS to what `boosted` names.
         momentum: SGD's momentum, or AdamW's first beta.
         nesterov: Use Nesterov's momentum with SGD.
         weight_decay: Weight decay on every parameter.
