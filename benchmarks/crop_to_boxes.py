@@ -7,8 +7,17 @@ from pathlib import Path
 from PIL import Image
 
 from fgvc_lightning.data.layouts import read_dataset
+from fgvc_lightning.data.samples import Sample
 
 LISTS = ("classes", "images", "image_class_labels", "train_test_split")
+
+
+def crop(sample: Sample, target: Path) -> None:
+    x, y, width, height = sample.box
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with Image.open(sample.file) as photo:
+        ends = min(x + width, photo.width), min(y + height, photo.height)
+        photo.crop((x, y, *ends)).save(target, quality=95)
 
 
 def main() -> None:
@@ -23,14 +32,14 @@ def main() -> None:
     if options.out.exists():
         parser.error(f"{options.out} exists already")
     for sample in samples:
-        x, y, width, height = sample.box
-        target = options.out / sample.path.relative_to(index.root)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with Image.open(sample.file) as photo:
-            ends = min(x + width, photo.width), min(y + height, photo.height)
-            photo.crop((x, y, *ends)).save(target, quality=95)
+        try:
+            crop(sample, options.out / sample.path.relative_to(index.root))
+        except OSError as error:
+            shutil.rmtree(options.out, ignore_errors=True)
+            parser.error(f"cannot cut {sample.file}: {error}")
     for name in LISTS:
         shutil.copy(index.root / f"{name}.txt", options.out)
+    print(f"Wrote {len(samples):,} photos to {options.out}")
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ def outlook(summary: Summary, photos: int) -> str:
         slopes = (size * stats.forecast((1,), seeds, photos, n) for n in usual.values())
         span = np.ptp([value for value in published if value is not None])
         sentences.append(
-            f"The published cells span {span:.2f} points, and the share of their "
-            "pattern will be known to "
+            f"The published cells span {span:.2f} points. The slope against them will "
+            "have a margin of about "
             f"{' or '.join(f'± {slope:.2f}' for slope in slopes)}."
         )
     return " ".join(sentences) + _seeds_for(summary, photos, usual.values())
