@@ -38,16 +38,17 @@ def _agreement(summary: Summary, effect: Effect) -> str:
     ours = "; ".join(dict.fromkeys(_setting(run.result) for run in summary.runs))
     theirs = manifest.paper_setting or "an unnamed setting"
     single = "one run" in theirs or not manifest.paper_setting
-    count = len(effect.opposed)
-    reason = (
-        f"{count} of our cells {'differs' if count == 1 else 'differ'} from "
-        f"{reference(summary)} in the opposite direction to the published one"
-        if count
-        else f"Ours shows {round(slope.difference, 2) + 0.0:.2f} ± {slope.margin:.2f} "
-        "of the published pattern, where 1 is all of it and 0 is none"
-        + ", so it shows a part"
-        * partly
-    )
+    if count := len(effect.opposed):
+        reason = (
+            f"{count} of our cells {'differs' if count == 1 else 'differ'} from "
+            f"{reference(summary)} in the opposite direction to the published one"
+        )
+    else:
+        reason = (
+            f"Ours shows {round(slope.difference, 2) + 0.0:.2f} ± {slope.margin:.2f} "
+            "of the published pattern, where 1 is all of it and 0 is "
+            f"none{', so it shows a part' if partly else ''}"
+        )
     return (
         f"Against the paper{effect.change}: {effect.verdict}. {reason}. Ours is "
         f"{ours}; the paper's is {theirs.removesuffix(', one run')}. "
